@@ -127,7 +127,7 @@ def confusion_matrix(found: list[Boxes], truth: list[Boxes], n_classes: int, thr
         unseen = np.delete(misses.labels, partners[partners >= 0])
         np.add.at(matrix, (hits.labels, hits.labels), 1)
         np.add.at(matrix, (mistaken, false_alarms.labels), 1)
-        np.add.at(matrix, (unseen, background), 1)
+        np.add.at(matrix[:, background], unseen, 1)
     return matrix
 
 
