@@ -1,0 +1,131 @@
+"""COCO: a JSON file a split, with lists of `images`, `categories` and `annotations` that refer to each other by id.
+
+A box is `[x, y, width, height]` in pixels, from its top left corner.
+"""
+
+import json
+from collections import Counter, defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detection.boxes import area, xywh_to_xyxy, xyxy_to_xywh
+from detection.data.files import MEGABYTE, UNREADABLE, cannot_read, fold, read_bytes, write_lines
+from detection.data.layout import Folder, split_of_file, written_path
+from detection.data.records import Dataset, Entry, Labels, Object, Problem, Record
+from detection.data.validate import flag, number, read_objects
+
+MAX_JSON_BYTES = 1000 * MEGABYTE  # about twice COCO's own training file
+SECTIONS = {"images": ("id", "file_name"), "categories": ("id", "name"), "annotations": ()}  # and the keys they need
+PHOTO_FOLDER = "{split}"
+
+Item = dict[str, Any]
+
+
+def read(folder: Folder) -> Labels:
+    labels = Labels()
+    files = folder.with_suffix(".json")
+    # COCO's own download has captions and keypoints for the same photos beside its `instances_*.json`.
+    for file in [file for file in files if fold(file.name).startswith("instances")] or files:
+        try:
+            document = json.loads(read_bytes(file, MAX_JSON_BYTES))
+            if isinstance(document, dict) and {"images", "annotations"} & document.keys():
+                check_sections(document)
+                read_document(document, file, folder, labels)
+        except UNREADABLE as error:
+            labels.problems.append(Problem(file, cannot_read(error)))
+    return labels
+
+
+def check_sections(document: Item) -> None:
+    for section, keys in SECTIONS.items():
+        if not isinstance(document.get(section), list):
+            raise ValueError(f"it has no list of `{section}`")
+        for position, item in enumerate(document[section], 1):
+            if not isinstance(item, dict):
+                raise ValueError(f"item {position} of `{section}` is not a JSON object")
+            if missing := [key for key in keys if item.get(key) is None]:
+                raise ValueError(f"item {position} of `{section}` has no `{missing[0]}`")
+    for section in ("images", "categories"):
+        for repeated, count in Counter(id_of(item) for item in document[section]).most_common(1):
+            if count > 1:
+                raise ValueError(f"{count} of its `{section}` have the id {repeated}")
+
+
+def read_document(document: Item, file: Path, folder: Folder, labels: Labels) -> None:
+    names = category_names(document)
+    labels.classes += names.values()
+    annotations_of: dict[str, dict[str, Item]] = defaultdict(dict)
+    for position, item in enumerate(document["annotations"], 1):
+        annotations_of[id_of(item, "image_id")][f"annotation {position} (id {id_of(item)})"] = item
+    split = split_of_file(file) or folder.split_of(file)
+    for image in document["images"]:
+        annotations = annotations_of.pop(id_of(image), {})
+        path = written_path(str(image["file_name"]))
+        try:
+            photo = folder.find_photo(path.name, near=file.parent / file.stem / split / path.parent)
+        except ValueError as error:
+            labels.problems.append(Problem(file, f"image {id_of(image)}: {error}"))
+            continue
+        entry = Entry(file, photo, split=split)
+        entry.declare_size(image.get("width"), image.get("height"))
+        read_objects(entry, annotations, partial(read_object, names))
+        labels.entries.append(entry)
+    for image_id, strays in annotations_of.items():
+        labels.problems += [Problem(file, f"{where}: no image has the id {image_id}") for where in strays]
+
+
+def id_of(item: Item, key: str = "id") -> str:
+    """An id as text, so that 7, 7.0 and "7" are the same."""
+    return str(item.get(key)).strip().removesuffix(".0")
+
+
+def category_names(document: Item) -> dict[str, str]:
+    """Names by id, in the order of the ids, without the unused parent that Roboflow puts above the real classes."""
+    used = {id_of(item, "category_id") for item in document["annotations"]}
+    categories = sorted(document["categories"], key=lambda item: (len(id_of(item)), id_of(item)))  # 9 before 10
+    parents = {str(item.get("supercategory")) for item in categories if item.get("supercategory") != item["name"]}
+    names = {id_of(item): str(item["name"]) for item in categories}
+    return {category: name for category, name in names.items() if category in used or name not in parents}
+
+
+def read_object(names: dict[str, str], where: str, item: Item) -> Object:
+    category, box = id_of(item, "category_id"), item.get("bbox")
+    if category not in names:
+        raise ValueError(f"no category has the id {category}")
+    if not isinstance(box, list) or len(box) != 4:
+        raise ValueError("`bbox` is not a list of x, y, width and height")
+    xyxy = xywh_to_xyxy(np.array([number(value, "a value of `bbox`") for value in box])).tolist()
+    return Object(where, names[category], xyxy, flag(item.get("difficult")), flag(item.get("iscrowd")))
+
+
+def write(dataset: Dataset, out: Path) -> list[Problem]:
+    """Write the labels of photos that already lie in `out / PHOTO_FOLDER`."""
+    categories = [{"id": label + 1, "name": name} for label, name in enumerate(dataset.classes)]
+    for split in dataset.splits:
+        images: list[Item] = []
+        annotations: list[Item] = []
+        for image_id, record in enumerate(dataset.split(split), 1):
+            width, height = record.size
+            images.append({"id": image_id, "file_name": record.image.name, "width": width, "height": height})
+            for annotation in annotations_for(record):
+                annotations.append({"id": len(annotations) + 1, "image_id": image_id, **annotation})
+        document = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
+        write_lines(out / "annotations" / f"instances_{split}.json", [json.dumps(document)])
+    return []
+
+
+def annotations_for(record: Record) -> list[Item]:
+    boxes = record.boxes
+    return [
+        {
+            "category_id": int(label) + 1,
+            "bbox": xyxy_to_xywh(xyxy).round(4).tolist(),
+            "area": round(float(area(xyxy)), 4),
+            "iscrowd": int(crowd),
+            "difficult": int(difficult),  # not one of COCO's keys: other tools pass over it, and we read it back
+        }
+        for xyxy, label, crowd, difficult in zip(boxes.xyxy, boxes.labels, boxes.crowd, boxes.difficult)
+    ]

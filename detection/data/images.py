@@ -1,0 +1,115 @@
+"""Photos as a viewer shows them: upright and in RGB, however they are stored."""
+
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from detection.data.files import cannot_read, list_files
+from detection.errors import InputError
+
+ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
+
+MAX_PIXELS = 120_000_000  # room for a phone's 108 megapixels
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
+# HEIC and AVIF are listed so that such a photo is reported and not passed over.
+SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".ppm",
+    ".pgm",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".heic",
+    ".avif",
+}
+
+# A camera stores pixels as its sensor saw them, and notes in the EXIF orientation how to set them upright.
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS stands in for it
+
+
+def is_image(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES
+
+
+def find_images(folder: str | Path) -> list[Path]:
+    """The photos in a folder and below it, sorted."""
+    return [file for file in list_files(Path(folder)) if is_image(file)]
+
+
+def read_image(source: ImageSource, at_least: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
+    """The upright RGB picture in a file, a PIL image or a uint8 array (H, W, 3), and its full (width, height).
+
+    With `at_least`, a JPEG file may be decoded at a half, a quarter or an eighth of its size, which is much quicker,
+    as long as both sides keep that many pixels.
+    """
+    try:
+        picture, size, _ = decode(source, at_least)
+    except ValueError as error:
+        name = source if isinstance(source, str | os.PathLike) else getattr(source, "filename", "") or "image"
+        raise InputError(f"{name}: {error}") from error
+    return picture, size
+
+
+def decode(source: ImageSource, at_least: int | None) -> tuple[Image.Image, tuple[int, int], int]:
+    """As `read_image`, with the EXIF orientation that was applied. A bad source is a ValueError."""
+    try:
+        if isinstance(source, np.ndarray):
+            if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3:
+                raise ValueError(
+                    f"an array must be uint8 of shape (height, width, 3), not {source.dtype} {source.shape}"
+                )
+            source = Image.fromarray(source)
+        if isinstance(source, Image.Image):
+            return set_upright(source, at_least=None)  # a reduced decoding would change the caller's image
+        with Image.open(os.fspath(source), formats=FORMATS) as image:
+            return set_upright(image, at_least)
+    except FileNotFoundError as error:
+        raise ValueError("no such file") from error
+    except UnidentifiedImageError as error:
+        raise ValueError(f"not a picture in a known format ({', '.join(FORMATS)})") from error
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"cannot be read: it is past the limit of {MAX_PIXELS:,} pixels") from error
+    except Exception as error:  # on a damaged file, Pillow's decoders raise errors of many kinds
+        raise ValueError(cannot_read(error)) from error
+
+
+def set_upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, tuple[int, int], int]:
+    width, height = image.size
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ValueError(f"it is {width}x{height}, and the limit is 1 to {MAX_PIXELS:,} pixels")
+    reduced = at_least and image.draft(None, (at_least, at_least))
+    picture = to_rgb(image)
+    picture.info = {}  # without its EXIF, the result cannot be turned a second time
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if orientation in TURNS:
+        picture = picture.transpose(TURNS[orientation])
+    full_size = (height, width) if orientation in SIDEWAYS else (width, height)
+    return picture, full_size if reduced else picture.size, orientation
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """A new RGB image. What is transparent shows white."""
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255 and not scale
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

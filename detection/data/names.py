@@ -1,0 +1,46 @@
+"""The files that list class names: `data.yaml`, `classes.txt` and Darknet's `*.names`."""
+
+from pathlib import Path
+from typing import Any
+
+from detection.data.files import MEGABYTE, UNREADABLE, cannot_read, fold, read_bytes, read_lines
+from detection.data.layout import Folder
+from detection.data.records import Problem
+
+YAML_SUFFIXES = (".yaml", ".yml")
+
+
+def read_yaml(file: Path) -> dict[str, Any]:
+    import yaml  # here and not above, because a prediction should not wait for it
+
+    try:
+        # This loader builds only text, lists and mappings, so classes named `no` and `007` do not become False and 7.
+        settings = yaml.load(read_bytes(file, MEGABYTE), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(error) from error
+    return {fold(key): value for key, value in settings.items()} if isinstance(settings, dict) else {}
+
+
+def read_names(file: Path) -> dict[int, str]:
+    """Class names by id. Empty for a YAML file that is about something else."""
+    if file.suffix.lower() not in YAML_SUFFIXES:
+        return dict(enumerate(read_lines(file).values()))
+    names = read_yaml(file).get("names", [])
+    if isinstance(names, list):
+        names = dict(enumerate(names))
+    if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
+        raise ValueError("`names` must be a list of class names, or a mapping from ids to names")
+    return dict(sorted((int(number), name) for number, name in names.items()))
+
+
+def find_names(folder: Folder, problems: list[Problem]) -> dict[Path, dict[int, str]]:
+    """The class names by id in each file that lists some, the most trusted kind of file first."""
+    lists = [file for file in folder.with_suffix(".txt") if fold(file.stem) == "classes"]
+    found = {}
+    for file in folder.with_suffix(*YAML_SUFFIXES) + lists + folder.with_suffix(".names"):
+        try:
+            if names := read_names(file):
+                found[file] = names
+        except UNREADABLE as error:
+            problems.append(Problem(file, cannot_read(error)))
+    return found

@@ -1,0 +1,96 @@
+"""A dataset before and after checking: readers give `Labels` full of entries, which become a `Dataset` of records."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from detection.boxes import Boxes
+from detection.errors import InputError
+
+SPLITS = ("train", "val", "test")
+SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+
+
+@dataclass
+class Problem:
+    """Something wrong with one file. The message names the object and the cause."""
+
+    file: Path
+    message: str
+
+    def __str__(self) -> str:
+        return " ".join(f"{self.file}: {self.message}".splitlines())
+
+
+@dataclass
+class Object:
+    """One object as its label file gives it. `where` finds it in that file: "line 3", "object 2"."""
+
+    where: str
+    name: str
+    xyxy: list[float]
+    difficult: bool = False
+    crowd: bool = False
+
+
+@dataclass
+class Entry:
+    """What a label file says about one photo, in any format, not yet checked."""
+
+    file: Path
+    image: Path
+    objects: list[Object] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # what the reader could not make sense of
+    size: tuple[int, int] = (0, 0)  # the width and height that the file declares, if it does
+    in_fractions: bool = False  # the corners run from 0 to 1 and not in pixels
+    split: str = ""
+
+    def declare_size(self, width: Any, height: Any) -> None:
+        with suppress(TypeError, ValueError, OverflowError):  # a missing size does no harm: the photo has its own
+            self.size = (round(float(width)), round(float(height)))
+
+
+@dataclass
+class Labels:
+    """All that one reader found in a folder."""
+
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)  # those that the files declare, used or not
+
+
+@dataclass
+class Record:
+    """One usable photo. The size (width, height) and the boxes are in the pixels of the upright picture."""
+
+    image: Path
+    size: tuple[int, int]
+    boxes: Boxes
+    split: str = "train"
+    digest: bytes = field(default=b"", repr=False)  # equal for photos with equal pixels
+
+
+@dataclass
+class Dataset:
+    """Usable photos, whose labels index `classes`, and what was wrong with the rest."""
+
+    classes: list[str]
+    records: list[Record]
+    problems: list[Problem] = field(default_factory=list)
+    root: Path | None = None  # the folder that it was read from
+
+    @property
+    def splits(self) -> list[str]:
+        """The names of the splits that hold photos."""
+        return [name for name in SPLITS if any(record.split == name for record in self.records)]
+
+    def split(self, name: str) -> list[Record]:
+        """The photos of one split. Where there are no validation photos, the test photos serve as such."""
+        wanted = SPLIT_SPELLINGS.get(name.lower(), name.lower())
+        if wanted == "val" and "val" not in self.splits:
+            wanted = "test"
+        if wanted not in self.splits:
+            there_are = ", ".join(self.splits) or "none"
+            raise InputError(f"{self.root or 'the dataset'}: no usable photos in split {name!r}; splits: {there_are}")
+        return [record for record in self.records if record.split == wanted]

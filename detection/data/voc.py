@@ -1,0 +1,93 @@
+"""Pascal VOC: an XML file a photo, with corners in pixels. They are read as written, with no 1 taken off."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostring
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import fromstring
+
+from detection.boxes import Boxes
+from detection.data.files import UNREADABLE, cannot_read, read_bytes, write_lines
+from detection.data.layout import Folder, written_path
+from detection.data.names import find_names
+from detection.data.records import Dataset, Entry, Labels, Object, Problem
+from detection.data.validate import flag, number, read_objects
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+PHOTO_FOLDER = "JPEGImages"
+
+
+def read(folder: Folder) -> Labels:
+    labels = Labels()
+    for file in folder.with_suffix(".xml"):
+        try:
+            if entry := read_entry(file, folder):
+                labels.entries.append(entry)
+        except ValueError as error:
+            labels.problems.append(Problem(file, str(error)))
+    if labels.entries:  # the format has no list of classes, but one that lies beside it gives their order
+        labels.classes = list(next(iter(find_names(folder, labels.problems).values()), {}).values())
+    return labels
+
+
+def read_entry(file: Path, folder: Folder) -> Entry | None:
+    """None for XML that is about something else."""
+    try:
+        root = parse(file)
+    except (*UNREADABLE, ParseError, LookupError) as error:
+        if not folder.has_photo(file.stem):
+            raise ValueError(cannot_read(error)) from error
+        return Entry(file, folder.photo_of(file), faults=[cannot_read(error)])
+    if root.tag != "annotation" and root.find("object") is None:
+        return None
+    entry = Entry(file, folder.photo_of(file, hint=written_path(root.findtext("filename", "")).name))
+    entry.declare_size(root.findtext("size/width"), root.findtext("size/height"))
+    read_objects(entry, {f"object {i}": element for i, element in enumerate(root.iter("object"), 1)}, read_object)
+    return entry
+
+
+def parse(file: Path) -> Element:
+    try:
+        root = fromstring(read_bytes(file).lstrip())
+    except DefusedXmlException as error:
+        raise ValueError("it declares XML entities, which can expand without limit") from error
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()  # `{namespace}Object` is `object`
+    return root
+
+
+def read_object(where: str, element: Element) -> Object:
+    # Only direct children count: a <part> has a <name> and a <bndbox> of its own.
+    corners = [number(element.findtext(f"bndbox/{corner}"), f"<{corner}>") for corner in CORNERS]
+    return Object(where, element.findtext("name", ""), corners, difficult=flag(element.findtext("difficult")))
+
+
+def write(dataset: Dataset, out: Path) -> list[Problem]:
+    """Write the labels of photos that already lie in `out / PHOTO_FOLDER`."""
+    for record in dataset.records:
+        file = out / "Annotations" / f"{record.image.stem}.xml"
+        write_annotation(file, record.image.name, record.size, record.boxes, dataset.classes)
+    for split in dataset.splits:
+        write_lines(out / "ImageSets" / "Main" / f"{split}.txt", [record.image.stem for record in dataset.split(split)])
+    write_lines(out / "classes.txt", dataset.classes)
+    message = "Pascal VOC has no mark for a crowd; such boxes are written as difficult"
+    return [Problem(record.image, message) for record in dataset.records if record.boxes.crowd.any()]
+
+
+def write_annotation(path: Path, image_name: str, size: tuple[int, int], boxes: Boxes, classes: list[str]) -> None:
+    """Write the XML file of one photo, whose upright (width, height) is `size`."""
+    root = Element("annotation")
+    add_children(root, filename=image_name)
+    add_children(SubElement(root, "size"), width=size[0], height=size[1], depth=3)
+    for xyxy, label, ignored in zip(boxes.xyxy, boxes.labels, boxes.ignored):
+        element = SubElement(root, "object")
+        add_children(element, name=classes[label], difficult=int(ignored))
+        # Whole numbers get no decimal point, because many other readers call int() on them.
+        add_children(SubElement(element, "bndbox"), **{tag: f"{x:.10g}" for tag, x in zip(CORNERS, xyxy.round(4))})
+    indent(root)
+    write_lines(Path(path), [tostring(root, encoding="unicode")])
+
+
+def add_children(parent: Element, **texts: object) -> None:
+    for tag, text in texts.items():
+        SubElement(parent, tag).text = str(text)

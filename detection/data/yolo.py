@@ -1,0 +1,105 @@
+"""YOLO: a text file a photo, with a row `class x y width height` for each object.
+
+x and y are the box's centre, and all four are fractions of the picture. A longer row, `class x y x y x y ...`, is a
+polygon.
+"""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from detection.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
+from detection.data.files import UNREADABLE, cannot_read, fold, read_lines, write_lines
+from detection.data.layout import Folder, distance, split_of_file
+from detection.data.names import find_names
+from detection.data.records import Dataset, Entry, Labels, Object, Problem, Record
+from detection.data.validate import number, read_objects
+
+PHOTO_FOLDER = "images/{split}"
+
+
+def read(folder: Folder) -> Labels:
+    labels = Labels()
+    files = [file for file in folder.with_suffix(".txt") if is_label_file(file, folder)]
+    if not files:
+        return labels
+    names_in = find_names(folder, labels.problems)
+    if labels.problems and not names_in:  # the class names cannot be read, so the ids mean nothing
+        return labels
+    source_for = {
+        parent: min(names_in, key=lambda source: distance(source.parent, parent), default=folder.root)
+        for parent in dict.fromkeys(file.parent for file in files)
+    }
+    for file in files:
+        try:
+            labels.entries.append(read_entry(file, folder.photo_of(file), names_in.get(source_for[file.parent])))
+        except ValueError as error:
+            labels.problems.append(Problem(file, str(error)))
+    used = {source: names_in[source] for source in source_for.values() if source in names_in}
+    labels.classes = [name for names in used.values() for name in names.values()]
+    for source, names in names_in.items():
+        if names not in used.values():
+            labels.problems.append(Problem(source, f"its class names differ from those used, in {next(iter(used))}"))
+    if not names_in:
+        labels.classes = sorted({item.name for entry in labels.entries for item in entry.objects}, key=int)
+        labels.problems.append(Problem(folder.root, "no classes.txt, data.yaml or *.names; classes are named by id"))
+    return labels
+
+
+def is_label_file(file: Path, folder: Folder) -> bool:
+    """Tell a label file, even one whose photo is missing, from a README or a list."""
+    if fold(file.stem) == "classes":
+        return False
+    if folder.has_photo(file.stem):
+        return True
+    try:
+        return not split_of_file(file) and all(row.split()[0].isdecimal() for row in read_lines(file).values())
+    except UNREADABLE:
+        return False
+
+
+def read_entry(file: Path, photo: Path, names: dict[int, str] | None) -> Entry:
+    entry = Entry(file, photo, in_fractions=True)
+    try:
+        rows = read_lines(file)
+    except UNREADABLE as error:
+        return Entry(file, photo, faults=[cannot_read(error)])
+    read_objects(entry, {f"line {line}": row for line, row in rows.items()}, partial(read_object, names))
+    return entry
+
+
+def read_object(names: dict[int, str] | None, where: str, row: str) -> Object:
+    first, *rest = row.split()
+    class_id = number(first, "the class id")
+    if not class_id.is_integer() or class_id < 0:
+        raise ValueError(f"the class id {first} is not a whole number from 0 up")
+    if names and class_id not in names:
+        raise ValueError(f"the class id {first} has no name; the names have ids {min(names)} to {max(names)}")
+    values = np.array([number(text, "a coordinate") for text in rest])
+    if len(values) == 4:
+        xyxy = cxcywh_to_xyxy(values).tolist()
+    elif len(values) >= 6 and len(values) % 2 == 0:
+        points = values.reshape(-1, 2)
+        xyxy = [*points.min(axis=0), *points.max(axis=0)]
+    else:
+        raise ValueError(f"expected `class x y width height` or a polygon, but found {len(values) + 1} values")
+    return Object(where, names[int(class_id)] if names else str(int(class_id)), xyxy)
+
+
+def write(dataset: Dataset, out: Path) -> list[Problem]:
+    """Write the labels of photos that already lie in `out / PHOTO_FOLDER`."""
+    import yaml  # here and not above, because a prediction should not wait for it
+
+    for record in dataset.records:
+        write_lines(out / "labels" / record.split / f"{record.image.stem}.txt", rows_of(record))
+    settings: dict[str, object] = {split: PHOTO_FOLDER.format(split=split) for split in dataset.splits}
+    settings |= {"nc": len(dataset.classes), "names": dataset.classes}
+    (out / "data.yaml").write_bytes(yaml.safe_dump(settings, encoding="utf-8", allow_unicode=True, sort_keys=False))
+    message = "YOLO has no mark for difficult or crowd boxes; they are written as ordinary ones"
+    return [Problem(record.image, message) for record in dataset.records if record.boxes.ignored.any()]
+
+
+def rows_of(record: Record) -> list[str]:
+    fractions = xyxy_to_cxcywh(record.boxes.xyxy) / np.tile(record.size, 2)
+    return [f"{label} " + " ".join(f"{x:.9f}" for x in box) for label, box in zip(record.boxes.labels, fractions)]
