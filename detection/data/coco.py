@@ -25,7 +25,7 @@ Item = dict[str, Any]
 
 
 def read(folder: Folder) -> Labels:
-    labels = Labels()
+    labels = Labels("COCO")
     files = folder.with_suffix(".json")
     # COCO's own download has captions and keypoints for the same photos beside its `instances_*.json`.
     for file in [file for file in files if fold(file.name).startswith("instances")] or files:

@@ -2,14 +2,15 @@
 
 import shutil
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from detection.data import coco, voc, yolo
-from detection.data.files import fold, list_files
+from detection.data.files import UNREADABLE, fold, list_files
 from detection.data.images import find_images, is_image
 from detection.data.layout import Folder, distance
-from detection.data.names import YAML_SUFFIXES
+from detection.data.names import YAML_SUFFIXES, read_yaml
 from detection.data.records import Dataset, Entry, Labels, Problem, Record
 from detection.data.splits import PRECEDENCE, read_given_splits, settle_splits
 from detection.data.validate import check_entries, name_classes
@@ -29,7 +30,7 @@ def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
         merge_classes(labels, single_class)
     problems = labels.problems
     labels.entries = one_entry_a_photo(labels.entries, folder, problems)
-    problems += unlabelled_photos(folder, labels.entries)
+    problems += unlabelled_photos(folder, labels)
     read_given_splits(folder, labels.entries, problems)
     classes = name_classes(labels)
     records = check_entries(labels.entries, classes, problems)
@@ -44,12 +45,22 @@ def open_folder(path: Path) -> Folder:
     is_json = path.suffix.lower() == ".json"
     if not is_json and path.suffix.lower() not in YAML_SUFFIXES:
         raise InputError(f"{path}: expected a folder, a data.yaml or a COCO JSON file")
-    root = path.parent
-    if not find_images(root):  # as for `annotations/instances.json`
-        path = path.resolve()
-        root = path.parent.parent
+    path = path.parent.resolve() / path.name
+    root = root_for(path)
     others = [file for file in list_files(root) if is_image(file) or (not is_json and file.suffix.lower() == ".txt")]
     return Folder(root, [path, *others])
+
+
+def root_for(file: Path) -> Path:
+    """The folder that holds the photos of a `data.yaml` or a JSON file."""
+    has_photos = bool(find_images(file.parent))
+    if file.suffix.lower() in YAML_SUFFIXES:
+        with suppress(KeyError, TypeError, *UNREADABLE):  # the reader reports a file that is broken
+            declared = (file.parent / read_yaml(file)["path"]).resolve()
+            # A copy of a dataset still has the original's `path`, so the photos at hand come first.
+            if declared.is_dir() and (declared.is_relative_to(file.parent) or not has_photos):
+                return declared
+    return file.parent if has_photos else file.parent.parent  # the latter as for `annotations/instances.json`
 
 
 def read_labels(folder: Folder, path: Path) -> Labels:
@@ -94,15 +105,16 @@ def one_entry_a_photo(entries: list[Entry], folder: Folder, problems: list[Probl
     return kept
 
 
-def unlabelled_photos(folder: Folder, entries: list[Entry]) -> list[Problem]:
+def unlabelled_photos(folder: Folder, labels: Labels) -> list[Problem]:
     """A problem for each photo without labels, or one for a whole folder of them."""
-    labelled = {entry.image for entry in entries}
+    labelled = {entry.image for entry in labels.entries}
     unlabelled = [photo for photo in folder.photos if photo not in labelled]
     in_use = {photo.parent for photo in labelled}
     counts = Counter(photo.parent for photo in unlabelled)
     whole = {parent: count for parent, count in counts.items() if count > 10 and parent not in in_use}
-    problems = [Problem(parent, f"none of its {count} photos has labels") for parent, count in whole.items()]
-    return problems + [Problem(photo, "has no labels") for photo in unlabelled if photo.parent not in whole]
+    message = f"no labels in {labels.format} format"
+    problems = [Problem(parent, f"its {count} photos have {message}") for parent, count in whole.items()]
+    return problems + [Problem(photo, f"has {message}") for photo in unlabelled if photo.parent not in whole]
 
 
 def write_dataset(dataset: Dataset, format: str, out: str | Path) -> list[Problem]:

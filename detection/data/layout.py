@@ -68,6 +68,12 @@ class Folder:
             raise ValueError(f"there is no photo named {name!r} in its split")
         return photo
 
+    def locate(self, text: str, near: Path) -> Path | None:
+        """The file or folder that a path from elsewhere means: the longest ending of it that exists here."""
+        parts = [part for part in written_path(text).parts if part != ".."]
+        endings = [base.joinpath(*parts[start:]) for start in range(len(parts)) for base in (near, self.root)]
+        return next(filter(Path.exists, endings), None)
+
     def split_of(self, file: Path) -> str:
         """The split of the innermost folder around a file that is named for one, or ""."""
         return next(filter(None, map(split_of_folder, reversed(file.parent.relative_to(self.root).parts))), "")

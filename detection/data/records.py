@@ -55,6 +55,7 @@ class Entry:
 class Labels:
     """All that one reader found in a folder."""
 
+    format: str
     entries: list[Entry] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # those that the files declare, used or not

@@ -1,8 +1,10 @@
 """Which photos train, validate and test: as the dataset gives them, or else by a hash of each name."""
 
 import hashlib
+import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from detection.data.files import UNREADABLE, cannot_read, fold, read_lines
@@ -39,28 +41,17 @@ def read_given_splits(folder: Folder, entries: list[Entry], problems: list[Probl
 
 
 def sources_in_yaml(folder: Folder) -> list[tuple[str, Path]]:
-    """The folders and lists that `data.yaml` names for each split, looked for below the dataset's own folder."""
+    """The folders and lists that `data.yaml` names, each with its split."""
+    sources = []
     for file in folder.with_suffix(*YAML_SUFFIXES):
-        try:
+        with suppress(*UNREADABLE):  # reported where its class names are wanted
             settings = read_yaml(file)
-        except UNREADABLE:  # reported where its class names are wanted
-            continue
-        if "names" not in settings:
-            continue
-        known = {
-            fold(str(path)): path for parent in {f.parent for f in folder.files} for path in (parent, *parent.parents)
-        }
-        known |= {fold(str(path)): path for path in folder.with_suffix(".txt")}
-        sources = []
-        for key, value in settings.items():
-            split = SPLIT_SPELLINGS.get(key, key)
-            for text in value if isinstance(value, list) else [value]:
-                if split in SPLITS and isinstance(text, str):
-                    parts = written_path(text).parts
-                    endings = (fold(str(file.parent.joinpath(*parts[start:]))) for start in range(len(parts)))
-                    sources += [(split, known[ending]) for ending in endings if ending in known][:1]
-        return sources
-    return []
+            for key, value in settings.items() if "names" in settings else ():
+                split = SPLIT_SPELLINGS.get(key, key)
+                for text in value if isinstance(value, list) else [value]:
+                    if split in SPLITS and isinstance(text, str) and (source := folder.locate(text, file.parent)):
+                        sources.append((split, source))
+    return sources
 
 
 def split_lists(folder: Folder) -> list[tuple[str, Path]]:
@@ -74,7 +65,7 @@ def split_lists(folder: Folder) -> list[tuple[str, Path]]:
 def photos_in(source: Path, labelled: Folder, problems: list[Problem]) -> list[Path]:
     """The labelled photos in a folder or a list."""
     if source.is_dir():
-        return [photo for photo in labelled.photos if photo.is_relative_to(source)]
+        return [photo for photo in labelled.photos if fold(str(photo)).startswith(fold(f"{source}{os.sep}"))]
     try:
         rows = read_lines(source)
     except UNREADABLE as error:

@@ -18,7 +18,7 @@ PHOTO_FOLDER = "JPEGImages"
 
 
 def read(folder: Folder) -> Labels:
-    labels = Labels()
+    labels = Labels("Pascal VOC")
     for file in folder.with_suffix(".xml"):
         try:
             if entry := read_entry(file, folder):

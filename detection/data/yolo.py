@@ -20,7 +20,7 @@ PHOTO_FOLDER = "images/{split}"
 
 
 def read(folder: Folder) -> Labels:
-    labels = Labels()
+    labels = Labels("YOLO")
     files = [file for file in folder.with_suffix(".txt") if is_label_file(file, folder)]
     if not files:
         return labels
