@@ -9,7 +9,7 @@ MAX_LABEL_BYTES = 16 * MEGABYTE
 LITTER = (".", "__MACOSX", "@eaDir")  # hidden files, and the folders that macOS and Synology leave behind
 
 # What reading and parsing a file can raise when the file is at fault.
-UNREADABLE = (OSError, ValueError, RecursionError)
+UNREADABLE = (OSError, ValueError, OverflowError, RecursionError)
 
 
 def list_files(folder: Path) -> list[Path]:

@@ -151,6 +151,7 @@ def test_a_photo_whose_labels_are_broken_is_not_background(tmp_path, name, conte
         ("classes.txt", "救急車".encode("shift_jis"), "utf-8"),
         ("data.yaml", "names: [car", "line 1"),
         ("data.yaml", "names: car", "must be a list"),
+        ("data.yaml", r'names: ["\U99999999"]', "cannot be read"),
         ("data.yaml", "names: !!python/object/apply:len [[1]]", "must be a list"),
     ],
 )
