@@ -1,0 +1,64 @@
+"""NumPy or CuPy: the only place that asks which. An op runs on the device that holds its arrays."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray  # or a CuPy array, which offers the same methods
+
+
+class DeviceError(RuntimeError):
+    """The GPU cannot be used as asked."""
+
+
+def on_gpu(array: Any) -> bool:
+    # Nobody can hold a CuPy array before CuPy is imported, so users without a GPU never pay for the import.
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def array_module(*arrays: Any) -> Any:
+    """`numpy` or `cupy`, whichever made these arrays. By custom the result is called `xp`."""
+    if not any(map(on_gpu, arrays)):
+        return np
+    if any(isinstance(array, np.ndarray) for array in arrays):
+        raise DeviceError("one op got arrays on the CPU and on the GPU: call to_gpu() on both the model and its input")
+    return sys.modules["cupy"]
+
+
+def require_gpu() -> Any:
+    """The `cupy` module, or an error that says what is missing."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError('the GPU needs CuPy: in the checkout, run pip install ".[cuda12]" or ".[cuda13]"') from error
+    if not cupy.cuda.is_available():
+        raise DeviceError("CuPy finds no GPU: check that an NVIDIA driver is installed, with nvidia-smi")
+    return cupy
+
+
+def gpu_available() -> bool:
+    try:
+        require_gpu()
+    except DeviceError:
+        return False
+    return True
+
+
+def as_array(data: Any) -> Array:
+    """An array as it is; a number or a list as a NumPy array."""
+    return data if on_gpu(data) else np.asarray(data)
+
+
+def to_cpu(array: Any) -> np.ndarray:
+    return array.get() if on_gpu(array) else np.asarray(array)
+
+
+def to_gpu(array: Any) -> Array:
+    return require_gpu().asarray(array)
+
+
+def beside(array: Any, other: Array) -> Array:
+    """`array` on the device that holds `other`."""
+    return to_gpu(array) if on_gpu(other) else to_cpu(array)

@@ -1,0 +1,38 @@
+"""Switches that change how ops run. Each thread has its own, so one may predict while another trains."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+
+class _Config(threading.local):
+    enable_backprop = True  # record the graph
+    train = True  # dropout drops, and batch norm uses the batch's statistics
+    force_im2col = False  # convolve by the plain method, never by a fast kernel
+
+
+Config = _Config()
+
+
+@contextmanager
+def using_config(name: str, value: bool) -> Iterator[None]:
+    """Set one switch of `Config` inside a `with` block."""
+    before = getattr(Config, name)
+    setattr(Config, name, value)
+    try:
+        yield
+    finally:
+        setattr(Config, name, before)
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """Inside this block no graph is recorded, so each array is freed as soon as it has been used."""
+    return using_config("enable_backprop", False)
+
+
+def test_mode() -> AbstractContextManager[None]:
+    """Inside this block dropout does nothing, and batch norm uses its running statistics."""
+    return using_config("train", False)
+
+
+test_mode.__test__ = False  # type: ignore[attr-defined]  # or pytest runs it in each test file that imports it

@@ -1,0 +1,228 @@
+"""Variable, Function and backpropagation: the first file to read.
+
+A Variable holds an array. Calling a Function on Variables computes new ones and notes where its inputs came from,
+so running a program records its graph. `backward` walks that graph from the result to the inputs, by the chain rule.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array
+from minigrad.config import Config, using_config
+
+OPS: dict[str, Callable[..., Variable]] = {}  # minigrad.functions, which builds on this file, enters its ops here
+
+
+def _op(name: str, swapped: bool = False) -> Callable[..., Variable]:
+    """A method that calls the op of this name: `a - b` is `sub(a, b)`, and `2 - a` swaps the arguments."""
+    return lambda *args, **options: OPS[name](*(args[::-1] if swapped else args), **options)
+
+
+class Variable:
+    """An array (`data`), its gradient (`grad`, a Variable too) and the Function that made it (`creator`)."""
+
+    __array_ufunc__ = None  # so that NumPy leaves `array + variable` to us
+
+    def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True) -> None:
+        self.data: Any = None if data is None else backend.as_array(data)
+        if self.data is not None and self.data.dtype.kind not in "biuf":
+            raise TypeError(f"a Variable holds an array of real numbers, not {type(data).__name__} ({self.dtype})")
+        self.name = name
+        self.requires_grad = requires_grad
+        self.grad: Variable | None = None
+        self.creator: Function | None = None
+        self.slot = 0  # which of the creator's outputs this is
+
+    shape = property(lambda self: self.data.shape)
+    ndim = property(lambda self: self.data.ndim)
+    size = property(lambda self: self.data.size)
+    dtype = property(lambda self: self.data.dtype)
+    T = property(_op("transpose"))
+
+    __add__, __radd__ = _op("add"), _op("add", swapped=True)
+    __sub__, __rsub__ = _op("sub"), _op("sub", swapped=True)
+    __mul__, __rmul__ = _op("mul"), _op("mul", swapped=True)
+    __truediv__, __rtruediv__ = _op("div"), _op("div", swapped=True)
+    __matmul__, __rmatmul__ = _op("matmul"), _op("matmul", swapped=True)
+    __neg__, __pow__, __abs__, __getitem__ = _op("neg"), _op("pow"), _op("abs"), _op("get_item")
+    reshape, transpose, astype, dot = _op("reshape"), _op("transpose"), _op("cast"), _op("matmul")
+    sum, mean, max, min = _op("sum"), _op("mean"), _op("max"), _op("min")
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __float__(self) -> float:
+        return float(self.data.item())
+
+    def __repr__(self) -> str:
+        return "variable(" + str(self.data).replace("\n", "\n" + " " * 9) + ")"
+
+    def cleargrad(self) -> None:
+        self.grad = None
+
+    def to_cpu(self) -> None:
+        self._move(backend.to_cpu)
+
+    def to_gpu(self) -> None:
+        self._move(backend.to_gpu)
+
+    def _move(self, move: Callable[[Array], Array]) -> None:
+        for variable in (self, self.grad):
+            if variable is not None and variable.data is not None:
+                variable.data = move(variable.data)
+
+    def backward(self, retain_grad: bool = False, create_graph: bool = False, retain_graph: bool = False) -> None:
+        """Add the derivative of this Variable to the `grad` of each Variable that the user made and it depends on.
+
+        It starts from `self.grad`, or from ones. `retain_grad` fills in the `grad` of intermediate results too.
+        `create_graph` records the backward pass, so that a gradient can be differentiated again. Arrays that the
+        graph kept are freed on the way, unless `retain_graph` or `create_graph` is set.
+        """
+        if not self.requires_grad:
+            raise RuntimeError("nothing to differentiate: this was computed under no_grad(), or from constants only")
+        seed = self.grad
+        if seed is None:
+            seed = as_variable(backend.array_module(self.data).ones_like(self.data))
+        self.grad = None
+        with using_config("enable_backprop", create_graph):
+            BackwardPass(retain_grad, retain_graph or create_graph).run(Source.of(self), as_variable(seed))
+
+
+def as_variable(value: Any) -> Variable:
+    """A Variable as it is; an array or a number as a constant, which is never differentiated."""
+    return value if isinstance(value, Variable) else Variable(value, requires_grad=False)
+
+
+class Source(NamedTuple):
+    """Where an input came from, and so where its gradient goes. It holds no intermediate array, which can be freed."""
+
+    origin: Function | Variable  # the Function that made the input, or the input itself if the user did
+    slot: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @staticmethod
+    def of(x: Variable) -> Source:
+        return Source(x.creator or x, x.slot, x.data.shape, x.data.dtype)
+
+
+class Function:
+    """One step of a computation. A subclass writes two methods, and an instance is called once.
+
+    `forward` maps arrays to an array, or to a tuple of them. `backward` maps the gradient of each output to the
+    gradient of each input, or None. It works on Variables, and may read `self.inputs` and `self.outputs[i]()`.
+    """
+
+    forward: Callable[..., Any]
+    backward: Callable[..., Any]
+    _clock = itertools.count()
+
+    def __call__(self, *values: Any) -> Any:
+        inputs = [as_variable(value) for value in values]
+        result = self.forward(*[x.data for x in inputs])
+        outputs = [Variable(y, requires_grad=False) for y in (result if isinstance(result, tuple) else [result])]
+        if Config.enable_backprop and any(x.requires_grad for x in inputs):
+            self._record(inputs, outputs)
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _record(self, inputs: list[Variable], outputs: list[Variable]) -> None:
+        if hasattr(self, "sources"):
+            raise RuntimeError(f"this {type(self).__name__} is in a graph already: make a new one for each call")
+        self.time = next(self._clock)
+        self.sources = [Source.of(x) if x.requires_grad else None for x in inputs]
+        # Outputs point to their creator, so it points back weakly: without a cycle, a graph is freed at once.
+        self.results = [(weakref.ref(y), y.data.shape, y.data.dtype) for y in outputs]
+        self.inputs, self.output_arrays = self.keep(inputs, [y.data for y in outputs])
+        for slot, y in enumerate(outputs):
+            y.creator, y.slot, y.requires_grad = self, slot, True
+
+    def keep(self, inputs: list[Variable], outputs: list[Array]) -> tuple[list[Any], list[Array]]:
+        """What `backward` will need. Built-in ops keep less."""
+        return inputs, outputs
+
+    def wants(self, index: int) -> bool:
+        """Whether anything needs the gradient of this input."""
+        return self.sources[index] is not None
+
+    def output(self, slot: int = 0) -> Variable:
+        """A kept output, in its place in the graph."""
+        y = Variable(self.output_arrays[slot])
+        y.creator, y.slot = self, slot
+        return y
+
+    @property
+    def outputs(self) -> list[Callable[[], Variable]]:
+        return [partial(self.output, slot) for slot in range(len(self.results))]
+
+
+class BackwardPass:
+    """One walk over a graph, latest Function first. By its turn, all users of a Function's outputs have had theirs."""
+
+    def __init__(self, retain_grad: bool, retain_graph: bool) -> None:
+        self.retain_grad, self.retain_graph = retain_grad, retain_graph
+        self.queue: list[tuple[int, Function]] = []
+        self.gradients: dict[Function, list[Any]] = {}  # of each waiting Function's outputs, summed so far
+        self.handed_out: set[int] = set()
+
+    def run(self, source: Source, seed: Variable) -> None:
+        self.send(source, seed)
+        while self.queue:
+            self.step(heapq.heappop(self.queue)[1])
+
+    def step(self, function: Function) -> None:
+        name = type(function).__name__
+        if not hasattr(function, "inputs"):
+            raise RuntimeError(f"an earlier backward() freed this graph at {name}: give that one retain_graph=True")
+        gxs = function.backward(*self.output_gradients(function))
+        gxs = gxs if isinstance(gxs, tuple | list) else [gxs]
+        if any(function.sources[len(gxs) :]):
+            raise RuntimeError(f"{name}.backward gave {len(gxs)} gradient(s) for {len(function.sources)} inputs")
+        if not self.retain_graph:
+            del function.inputs, function.output_arrays
+        for source, gx in zip(function.sources, gxs):
+            if source is not None and gx is not None:
+                self.send(source, as_variable(gx))
+
+    def output_gradients(self, function: Function) -> list[Variable]:
+        gys = self.gradients.pop(function)
+        for slot, (reference, shape, dtype) in enumerate(function.results):
+            if gys[slot] is None:  # an output that nothing used
+                xp = backend.array_module(*[gy.data for gy in gys if gy is not None])
+                gys[slot] = as_variable(xp.zeros(shape, dtype))
+            if self.retain_grad and (y := reference()) is not None:
+                y.grad = self.unshared(gys[slot])
+        return gys
+
+    def send(self, source: Source, gradient: Variable) -> None:
+        """Add a gradient to its source's total, in the source's shape and dtype. This undoes broadcasting."""
+        if gradient.shape != source.shape:
+            gradient = OPS["sum_to"](gradient, source.shape)
+        if gradient.dtype != source.dtype and source.dtype.kind == "f":
+            gradient = gradient.astype(source.dtype)
+        origin = source.origin
+        if isinstance(origin, Variable):
+            origin.grad = self.unshared(gradient) if origin.grad is None else origin.grad + gradient
+            return
+        if origin not in self.gradients:
+            self.gradients[origin] = [None] * len(origin.results)
+            heapq.heappush(self.queue, (-origin.time, origin))
+        total = self.gradients[origin][source.slot]
+        self.gradients[origin][source.slot] = gradient if total is None else total + gradient
+
+    def unshared(self, gradient: Variable) -> Variable:
+        """A gradient that is safe to change in place. `a + b` sends one array both ways; `sum` repeats one number."""
+        array = gradient.data
+        memory = id(array if array.base is None else array.base)
+        if memory in self.handed_out or 0 in array.strides:
+            return gradient * 1
+        self.handed_out.add(memory)
+        return gradient

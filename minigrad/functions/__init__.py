@@ -1,0 +1,36 @@
+"""Differentiable functions, by custom imported as `F`. Each takes Variables or arrays, and gives a Variable."""
+
+from minigrad.core import OPS
+from minigrad.functions.activation import dropout, log_softmax, relu, sigmoid, softmax, softplus
+from minigrad.functions.arithmetic import abs, add, clip, div, exp, log, maximum, minimum, mul, neg, pow, sqrt, sub
+from minigrad.functions.conv import conv2d
+from minigrad.functions.loss import (
+    binary_cross_entropy,
+    mean_squared_error,
+    sigmoid_cross_entropy,
+    sigmoid_focal_loss,
+    smooth_l1_loss,
+    softmax_cross_entropy,
+)
+from minigrad.functions.matrix import linear, matmul
+from minigrad.functions.norm import batch_norm, channel_affine, norm_as_affine
+from minigrad.functions.op import cast
+from minigrad.functions.pool import average_pooling, pooling, upsample
+from minigrad.functions.reduce import max, mean, min, sum, sum_to
+from minigrad.functions.shape import broadcast_to, concat, flatten, get_item, reshape, transpose
+
+__all__ = [
+    "dropout", "log_softmax", "relu", "sigmoid", "softmax", "softplus",
+    "abs", "add", "clip", "div", "exp", "log", "maximum", "minimum", "mul", "neg", "pow", "sqrt", "sub",
+    "conv2d",
+    "binary_cross_entropy", "mean_squared_error", "sigmoid_cross_entropy",
+    "sigmoid_focal_loss", "smooth_l1_loss", "softmax_cross_entropy",
+    "linear", "matmul",
+    "batch_norm", "channel_affine", "norm_as_affine",
+    "cast",
+    "average_pooling", "pooling", "upsample",
+    "max", "mean", "min", "sum", "sum_to",
+    "broadcast_to", "concat", "flatten", "get_item", "reshape", "transpose",
+]  # fmt: skip
+
+OPS.update({name: globals()[name] for name in __all__})  # Variable's operators and methods call these

@@ -1,0 +1,121 @@
+"""Activations, and dropout."""
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array, array_module
+from minigrad.config import Config
+from minigrad.core import Variable, as_variable
+from minigrad.functions.arithmetic import exp, maximum
+from minigrad.functions.op import Op, Operand
+from minigrad.kernels import elementwise
+
+LEAST_SLOPE = 1e-15
+
+
+class ReLU(Op):
+    """y = max(x, 0). The output tells where the gradient passes, and the next layer keeps it anyway."""
+
+    reads_output = True
+
+    def forward(self, x: Array) -> Array:
+        return elementwise.apply(elementwise.positive_part, x)
+
+    def backward(self, gy: Variable) -> Variable:
+        return WherePositive()(gy, self.output().data)
+
+
+class WherePositive(Op):
+    """g where y > 0, and 0 elsewhere."""
+
+    reads = ((1,),)
+
+    def forward(self, g: Array, y: Array) -> Array:
+        xp = array_module(y)
+        return elementwise.apply(lambda y, g, out: xp.multiply(g, y > 0, out=out), y, g)
+
+    def backward(self, gy: Variable) -> Variable:
+        return WherePositive()(gy, self.inputs[1])
+
+
+class Sigmoid(Op):
+    """y = 1 / (1 + e⁻ˣ), and ∂y/∂x = y(1 - y)."""
+
+    reads_output = True
+
+    def forward(self, x: Array) -> Array:
+        xp = array_module(x)
+        return xp.exp(xp.minimum(x, 0)) / (1 + xp.exp(-xp.abs(x)))  # no exponent is positive, so nothing overflows
+
+    def backward(self, gy: Variable) -> Variable:
+        return gy * sigmoid_slope(self.output())
+
+
+def sigmoid_slope(y: Variable) -> Variable:
+    """y(1 - y), kept above 0.
+
+    Binary cross-entropy's gradient divides by this and the sigmoid's multiplies by it. With one floor for both they
+    still cancel where y has rounded to 0 or 1, so a confident mistake keeps its gradient.
+    """
+    return maximum(y * (1 - y), LEAST_SLOPE)
+
+
+class Softplus(Op):
+    """y = ln(1 + eˣ), and ∂y/∂x = sigmoid(x)."""
+
+    reads = ((0,),)
+
+    def forward(self, x: Array) -> Array:
+        xp = array_module(x)
+        return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
+
+    def backward(self, gy: Variable) -> Variable:
+        return gy * sigmoid(self.inputs[0])
+
+
+class LogSoftmax(Op):
+    """y = x - ln Σ eˣ, and gx = gy - eʸ · Σ gy."""
+
+    reads_output = True
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, x: Array) -> Array:
+        xp = array_module(x)
+        shifted = x - x.max(axis=self.axis, keepdims=True)  # the same result, and nothing overflows
+        return shifted - xp.log(xp.exp(shifted).sum(axis=self.axis, keepdims=True))
+
+    def backward(self, gy: Variable) -> Variable:
+        return gy - exp(self.output()) * gy.sum(self.axis, keepdims=True)
+
+
+def relu(x: Operand) -> Variable:
+    return ReLU()(x)
+
+
+def sigmoid(x: Operand) -> Variable:
+    return Sigmoid()(x)
+
+
+def softplus(x: Operand) -> Variable:
+    return Softplus()(x)
+
+
+def log_softmax(x: Operand, axis: int = 1) -> Variable:
+    return LogSoftmax(axis)(x)
+
+
+def softmax(x: Operand, axis: int = 1) -> Variable:
+    return exp(log_softmax(x, axis))
+
+
+def dropout(x: Operand, dropout_ratio: float = 0.5, rng: np.random.Generator | None = None) -> Variable:
+    """In training, zero a random share of x and scale up the rest, which keeps the mean. In test mode, x itself."""
+    if not 0 <= dropout_ratio < 1:
+        raise ValueError(f"dropout_ratio must be at least 0 and below 1, not {dropout_ratio}")
+    x = as_variable(x)
+    if not Config.train:
+        return x
+    kept = (rng or np.random).random(x.shape) >= dropout_ratio
+    return x * backend.beside(kept / np.float32(1 - dropout_ratio), x.data)

@@ -1,0 +1,94 @@
+"""Losses. As in the book, each is summed over all elements and divided by the batch size, the first axis's length."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array, array_module
+from minigrad.core import Variable, as_variable
+from minigrad.functions.activation import log_softmax, sigmoid, sigmoid_slope, softplus
+from minigrad.functions.arithmetic import log, maximum, minimum
+from minigrad.functions.op import Op, Operand
+
+
+class BinaryCrossEntropy(Op):
+    """y = -t ln p - (1 - t) ln(1 - p), and ∂y/∂p = (p - t) / (p(1 - p)).
+
+    The logarithms are kept finite, but that does not flatten the gradient, as clipping p would.
+    """
+
+    reads = ((0, 1), (0,))
+
+    def forward(self, p: Array, t: Array) -> Array:
+        xp, tiny = array_module(p), np.finfo(p.dtype).tiny
+        return -t * xp.log(xp.maximum(p, tiny)) - (1 - t) * xp.log(xp.maximum(1 - p, tiny))
+
+    def backward(self, gy: Variable) -> Any:
+        p, t = self.inputs
+        tiny = float(np.finfo(p.dtype).tiny)
+        gp = gy * (p - t) / sigmoid_slope(p) if self.wants(0) else None
+        return gp, gy * (log(maximum(1 - p, tiny)) - log(maximum(p, tiny))) if self.wants(1) else None
+
+
+def _matched(x: Operand, t: Any) -> tuple[Variable, Any]:
+    """A prediction and its target in one shape. (N, 1) against (N,) would otherwise broadcast to (N, N) unnoticed."""
+    x, shape = as_variable(x), as_variable(t).shape
+    if shape in (x.shape, ()):
+        return x, t
+    if [size for size in shape if size != 1] != [size for size in x.shape if size != 1]:
+        raise ValueError(f"a prediction of shape {x.shape} cannot be compared with a target of shape {shape}")
+    return x, t.reshape(x.shape)
+
+
+def _per_sample(losses: Variable) -> Variable:
+    return losses.sum() / max(1, len(losses) if losses.ndim else 1)
+
+
+def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
+    """Σ (x0 - x1)² / N."""
+    x0, x1 = _matched(x0, x1)
+    return _per_sample((x0 - x1) ** 2)
+
+
+def smooth_l1_loss(x: Operand, t: Operand, beta: float = 1.0) -> Variable:
+    """With d = |x - t|: d²/(2·beta) up to d = beta, then d - beta/2, so that a large error has a bounded gradient."""
+    x, t = _matched(x, t)
+    distance = abs(x - t)
+    near = minimum(distance, beta)
+    return _per_sample(near * near / (2 * beta) + (distance - near) if beta else distance)
+
+
+def binary_cross_entropy(p: Operand, t: Operand) -> Variable:
+    """-Σ [t ln p + (1 - t) ln(1 - p)] / N, for probabilities p. Where you have logits, use `sigmoid_cross_entropy`."""
+    return _per_sample(BinaryCrossEntropy()(*_matched(p, t)))
+
+
+def sigmoid_cross_entropy(x: Operand, t: Operand) -> Variable:
+    """The binary cross-entropy of sigmoid(x), from the logits: Σ [ln(1 + eˣ) - t·x] / N."""
+    return sigmoid_focal_loss(x, t, gamma=0)
+
+
+def sigmoid_focal_loss(x: Operand, t: Operand, gamma: float = 2.0, alpha: float | None = None) -> Variable:
+    """Binary cross-entropy from logits, weighted by |t - sigmoid(x)|^gamma so that easy cases count for little.
+
+    For targets of 0 and 1 this is the focal loss (Lin et al., 2017); for those between, the quality focal loss
+    (Li et al., 2020). `alpha` weights the positives, and 1 - alpha the negatives.
+    """
+    x, t = _matched(x, t)
+    losses = softplus(x) - x * t
+    if gamma:
+        losses = losses * maximum(abs(sigmoid(x) - t), 1e-12) ** gamma  # at 0, a power below 1 is infinitely steep
+    if alpha is not None:
+        losses = losses * (alpha * t + (1 - alpha) * (1 - t))
+    return _per_sample(losses)
+
+
+def softmax_cross_entropy(x: Operand, t: Operand) -> Variable:
+    """-Σ ln softmax(x)[t] / N, for logits x (N, classes) and class numbers t (N,)."""
+    x, labels = as_variable(x), as_variable(t).data.ravel()
+    if x.ndim != 2 or len(labels) != len(x) or labels.dtype.kind not in "iu":
+        raise ValueError(f"expected logits (N, classes) and N integers, not {x.shape} and {len(labels)} {labels.dtype}")
+    if not backend.on_gpu(labels) and ((labels < 0) | (labels >= x.shape[1])).any():  # a GPU would have to wait
+        raise ValueError(f"class numbers must be from 0 to {x.shape[1] - 1}, not {labels.min()} to {labels.max()}")
+    return _per_sample(-log_softmax(x)[array_module(x.data).arange(len(x)), labels])

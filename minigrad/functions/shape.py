@@ -1,0 +1,138 @@
+"""Ops that move numbers without changing them. Each gradient moves them back."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array, array_module
+from minigrad.core import Variable, as_variable
+from minigrad.functions.op import Op, Operand
+from minigrad.kernels import elementwise
+
+
+class Reshape(Op):
+    takes_integers = True
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.shape = shape
+
+    def forward(self, x: Array) -> Array:
+        return x.reshape(self.shape)
+
+    def backward(self, gy: Variable) -> Variable:
+        return reshape(gy, self.input_shape())
+
+
+class Transpose(Op):
+    takes_integers = True
+
+    def __init__(self, axes: Sequence[int]) -> None:
+        self.axes = axes
+
+    def forward(self, x: Array) -> Array:
+        return x.transpose(self.axes)
+
+    def backward(self, gy: Variable) -> Variable:
+        return transpose(gy, np.argsort([axis % gy.ndim for axis in self.axes]).tolist())
+
+
+class BroadcastTo(Op):
+    takes_integers = True
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.shape = shape
+
+    def forward(self, x: Array) -> Array:
+        return array_module(x).broadcast_to(x, self.shape)
+
+    def backward(self, gy: Variable) -> Variable:
+        return gy  # the engine sums it to the input's shape
+
+
+class GetItem(Op):
+    takes_integers = True
+
+    def __init__(self, index: tuple[Any, ...]) -> None:
+        self.index = index
+
+    def forward(self, x: Array) -> Array:
+        self.order = elementwise.memory_order(x)
+        return x[self.index]
+
+    def backward(self, gy: Variable) -> Variable:
+        return AddAt(self.index, self.input_shape(), self.order)(gy)
+
+
+class AddAt(Op):
+    """Zeros, with the input added at `index`. An element that is picked twice gets both gradients."""
+
+    takes_integers = True
+
+    def __init__(self, index: tuple[Any, ...], shape: Sequence[int], order: Sequence[int]) -> None:
+        self.index, self.shape, self.order = index, shape, order
+
+    def forward(self, values: Array) -> Array:
+        y = elementwise.zeros(self.shape, values, self.order)
+        if all(part is None or part is Ellipsis or isinstance(part, int | slice) for part in self.index):
+            y[self.index] = values  # slices cannot repeat an element, and assigning is much quicker
+        else:
+            array_module(values).add.at(y, self.index, values)
+        return y
+
+    def backward(self, gy: Variable) -> Variable:
+        return gy[self.index]
+
+
+class Concat(Op):
+    takes_integers = True
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, *xs: Array) -> Array:
+        y = array_module(*xs).concatenate(xs, self.axis)
+        self.edges = [0, *itertools.accumulate(x.shape[self.axis] for x in xs)]
+        return y
+
+    def backward(self, gy: Variable) -> list[Variable]:
+        before = (slice(None),) * (self.axis % gy.ndim)
+        return [gy[(*before, slice(start, stop))] for start, stop in itertools.pairwise(self.edges)]
+
+
+def _unpack(numbers: tuple[Any, ...]) -> Any:
+    """Both f(x, 2, 3) and f(x, (2, 3)) mean (2, 3)."""
+    return numbers[0] if len(numbers) == 1 and not np.isscalar(numbers[0]) else numbers
+
+
+def reshape(x: Operand, *sizes: Any, shape: Sequence[int] | None = None) -> Variable:
+    return Reshape(_unpack(sizes) if shape is None else shape)(x)
+
+
+def transpose(x: Operand, *order: Any, axes: Sequence[int] | None = None) -> Variable:
+    """With no axes given, their order is reversed."""
+    return Transpose(axes or _unpack(order) or tuple(reversed(range(as_variable(x).ndim))))(x)
+
+
+def flatten(x: Operand) -> Variable:
+    """(N, ...) to (N, D)."""
+    return reshape(x, len(as_variable(x)), -1)
+
+
+def broadcast_to(x: Operand, shape: Sequence[int]) -> Variable:
+    return BroadcastTo(shape)(x)
+
+
+def get_item(x: Operand, index: Any) -> Variable:
+    """`x[index]`, for any index that NumPy takes."""
+    parts = [part.data if isinstance(part, Variable) else part for part in (index if type(index) is tuple else [index])]
+    # The gradient needs the index later, by when the caller may have reused its array.
+    copies = [part.copy() if isinstance(part, list | np.ndarray) or backend.on_gpu(part) else part for part in parts]
+    return GetItem(tuple(copies))(x)
+
+
+def concat(xs: Sequence[Operand], axis: int = 1) -> Variable:
+    """Join along an axis, by default the channels."""
+    return Concat(axis)(*xs)

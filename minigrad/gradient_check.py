@@ -1,0 +1,83 @@
+"""Check backpropagation against numerical differentiation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.config import using_config
+from minigrad.core import Variable, as_variable
+
+DIRECTIONS = 3  # tried for each input
+
+
+class GradientError(AssertionError):
+    """Backpropagation and numerical differentiation disagree."""
+
+
+def gradcheck(
+    f: Callable[..., Variable], *inputs: Any, order: int = 2, step: float = 1e-6, rtol: float = 1e-5, seed: int = 0
+) -> bool:
+    """Check the derivatives of `f(*inputs)` up to `order`, in float64. Returns True, or raises GradientError.
+
+    Along a random direction v, the slope (f(x + step·v) - f(x - step·v)) / (2·step) must equal gradient · v. That
+    tests all elements at once, at a cost that does not grow with their number. Then the gradient is taken as the
+    function, for the next order. Inputs that are not floating-point are passed to `f` unchanged.
+    """
+    rng = np.random.default_rng(seed)
+    arrays = [as_variable(x).data for x in inputs]
+    arrays = [array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array for array in arrays]
+    checked = [index for index, array in enumerate(arrays) if array.dtype.kind == "f"]
+    if not checked:
+        raise ValueError("gradcheck needs at least one floating-point input")
+
+    def random_like(array: Any) -> Any:
+        return backend.beside(rng.standard_normal(array.shape), array)
+
+    with using_config("enable_backprop", True):
+        weights = random_like(f(*_variables(arrays)).data)
+        scalar: Callable[..., Variable] = lambda *xs: (f(*xs) * weights).sum()  # noqa: E731
+        for level in range(1, order + 1):
+            gradients = _gradients(scalar, _variables(arrays))
+            for index in checked * DIRECTIONS:
+                direction = random_like(arrays[index])
+                analytic = float((gradients[index].data * direction).sum())
+                numeric, rounding = _slope(scalar, arrays, index, direction, step)
+                if not abs(analytic - numeric) <= rtol * abs(numeric) + rounding:
+                    raise GradientError(
+                        f"derivative of order {level} for input {index}: along a random direction, "
+                        f"backward gives {analytic:.9g}, but the numerical slope is {numeric:.9g}"
+                    )
+            scalar = _directional_derivative(scalar, {index: random_like(arrays[index]) for index in checked})
+    return True
+
+
+def _variables(arrays: list[Any]) -> list[Any]:
+    return [Variable(array) if array.dtype.kind == "f" else array for array in arrays]
+
+
+def _gradients(scalar: Callable[..., Variable], xs: Any) -> dict[int, Variable]:
+    """The gradient for each Variable among xs, as a function of them all."""
+    variables = {index: x for index, x in enumerate(xs) if isinstance(x, Variable)}
+    y = scalar(*xs)
+    for x in variables.values():
+        x.cleargrad()
+    if y.requires_grad:
+        y.backward(create_graph=True)
+    return {index: x * 0 if x.grad is None else x.grad for index, x in variables.items()}
+
+
+def _directional_derivative(scalar: Callable[..., Variable], directions: dict[int, Any]) -> Callable[..., Any]:
+    return lambda *xs: sum((g * directions[index]).sum() for index, g in _gradients(scalar, xs).items())
+
+
+def _slope(
+    scalar: Callable[..., Variable], arrays: list[Any], index: int, direction: Any, step: float
+) -> tuple[float, float]:
+    """The central difference along `direction`, and how much of it could be rounding."""
+    ahead, behind = (
+        float(scalar(*_variables([*arrays[:index], arrays[index] + move * direction, *arrays[index + 1 :]])))
+        for move in (step, -step)
+    )
+    return (ahead - behind) / (2 * step), 1e-13 * (abs(ahead) + abs(behind)) / step

@@ -1,0 +1,118 @@
+"""Passes over whole arrays, done in chunks that fit a core's cache, on all threads, in the arrays' memory order."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array
+from minigrad.kernels import memory, threads
+
+CHUNK = 1 << 16  # elements
+WORTH_SHARING = 1 << 17  # elements; a smaller array is done before another thread has woken up
+
+
+def memory_order(x: Array) -> list[int]:
+    """The axes from the slowest to the fastest: `x.transpose(memory_order(x))` is read front to back."""
+    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+
+
+def empty(shape: Sequence[int], like: Array, order: Sequence[int] | None = None) -> Array:
+    """An array with the dtype and device of `like`, whose axes lie in memory in this order."""
+    allocate = backend.array_module(like).empty if backend.on_gpu(like) else memory.empty
+    if order is None:
+        return allocate(tuple(shape), like.dtype)
+    return allocate(tuple(shape[axis] for axis in order), like.dtype).transpose(np.argsort(order).tolist())
+
+
+def zeros(shape: Sequence[int], like: Array, order: Sequence[int] | None = None) -> Array:
+    out = empty(shape, like, order)
+    each_chunk(lambda chunk: chunk.fill(0), out)
+    return out
+
+
+def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = 4 * CHUNK) -> list[Any]:
+    """Call `work` on slices of range(rows), each worth about `most` elements of `array`. A GPU takes all at once."""
+    if array.size < WORTH_SHARING or backend.on_gpu(array):
+        return [work(slice(0, rows))]
+    return threads.run(work, threads.split(rows, most * rows // array.size, threads.count()))
+
+
+def each_chunk(work: Callable[..., Any], *arrays: Array) -> list[Any]:
+    """Call `work` on matching chunks of the arrays, which broadcast to the first. Its results, in order."""
+    first = arrays[0]
+    if first.size < WORTH_SHARING or backend.on_gpu(first):
+        return [work(*arrays)]
+    order = memory_order(first)
+    views = [(a if a.shape == first.shape else np.broadcast_to(a, first.shape)).transpose(order) for a in arrays]
+    while views[0].ndim > 1 and all(_can_merge(view) for view in views):
+        views = [view.reshape(-1, *view.shape[2:]) for view in views]
+    return share(lambda rows: work(*[view[rows] for view in views]), len(views[0]), first, CHUNK)
+
+
+def _can_merge(x: Array) -> bool:
+    """Whether the first two axes can be viewed as one."""
+    return 1 in x.shape[:2] or x.strides[0] == x.shape[1] * x.strides[1]
+
+
+def apply(work: Callable[..., Any], *arrays: Array) -> Array:
+    """A new array, filled by `work(*chunks, out=chunk)`. It takes the memory order of the largest input."""
+    if len(arrays) == 1 or all(a.shape == arrays[0].shape for a in arrays):
+        shape = arrays[0].shape
+    else:
+        shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    model = next((a for a in arrays if a.shape == shape and 0 not in a.strides), None)
+    if model is None or model.flags.c_contiguous:
+        out = empty(shape, arrays[0])
+    else:
+        out = empty(shape, model, memory_order(model))
+    each_chunk(lambda into, *chunks: work(*chunks, out=into), out, *arrays)
+    return out
+
+
+def contiguous(x: Array) -> Array:
+    """`x` in C order, copied only if it is not."""
+    if x.flags.c_contiguous:
+        return x
+    out = empty(x.shape, x)
+    each_chunk(backend.array_module(x).copyto, out, x)
+    return out
+
+
+def total(x: Array, axes: tuple[int, ...]) -> Array:
+    """The sum over these axes. Summing the slow axes of a large array, as for a bias, is a product with ones."""
+    if x.size >= WORTH_SHARING and x.dtype.kind == "f" and not backend.on_gpu(x):
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        ordered = x.transpose([axis for axis in memory_order(x) if axis in axes] + kept)
+        shape = ordered.shape[len(axes) :]
+        if ordered.flags.c_contiguous and 1 < math.prod(shape) <= CHUNK // 16:
+            matrix = ordered.reshape(-1, math.prod(shape))
+            parts = share(lambda rows: np.ones(rows.stop - rows.start, x.dtype) @ matrix[rows], len(matrix), x)
+            return np.sum(parts, axis=0).reshape(shape)
+    return x.sum(axis=axes)
+
+
+def add_up(arrays: Iterable[Array]) -> Array:
+    """The sum of arrays that nobody else holds, made in the first."""
+    arrays = iter(arrays)
+    result = next(arrays)
+    for array in arrays:
+        each_chunk(operator.iadd, result, array)
+    return result
+
+
+_ZEROS = np.zeros(CHUNK, np.float32)
+
+
+def positive_part(x: Array, out: Array) -> None:
+    """max(x, 0). NumPy's maximum is several times as fast against an array as against a number."""
+    like_zeros = isinstance(x, np.ndarray) and x.dtype == _ZEROS.dtype and x.size <= CHUNK
+    backend.array_module(x).maximum(x, _ZEROS[: x.size].reshape(x.shape) if like_zeros else 0, out=out)
+
+
+def sum_of_squares(x: Array) -> Any:
+    flat = x.transpose(memory_order(x)).reshape(-1)
+    return sum(share(lambda part: flat[part] @ flat[part], len(flat), flat))

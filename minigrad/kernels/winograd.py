@@ -1,0 +1,129 @@
+"""3×3 convolution at stride 1 with a quarter of the multiplications, or fewer (Lavin and Gray, 2016).
+
+    Y = Aᵀ [ Σ over channels of (G g Gᵀ) ⊙ (Bᵀ d B) ] A
+
+A tile d of a×a pixels and a filter g are both transformed to a×a points. There, convolving is multiplying point by
+point, and the sum over channels makes that one matrix product a point: (tiles, C) @ (C, K). An output tile of 4×4
+costs 36 multiplications a pair of channels, where the direct way costs 144.
+
+The functions have the signatures of `im2col`'s.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad.kernels import elementwise, memory, threads, tiles
+from minigrad.kernels.tiles import Run
+from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
+
+FILTER_COST = 50  # transforming the filters and reading them takes as long as the products of this many tiles
+WIDE = 256 * 128  # C·K from which the transformed filters outgrow the cache
+LARGE_BLOCK = 1 << 23  # elements in the transformed tiles of a block that all threads work on
+
+
+def suits(window: Window) -> bool:
+    return window == Window((3, 3), pad=window.pad) and max(window.pad) <= 2
+
+
+def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
+    plan = Plan(window.positions(x.shape[2:]), len(x), w.shape[:2], x.dtype)
+    u = _mix(plan.GG, to_hwck(w).reshape(9, w.shape[1], -1))
+    return plan.convolve(to_hwnc(x), u, b, window.pad)
+
+
+def input_gradient(gy: np.ndarray, w: np.ndarray, image: Pair, window: Window) -> np.ndarray:
+    """A convolution of gy with the filters turned by 180°, and with their input and output channels swapped."""
+    plan = Plan(image, len(gy), w.shape[:2], gy.dtype)
+    u = _mix(plan.GG[:, ::-1], to_hwck(w).reshape(9, w.shape[1], -1))
+    return plan.convolve(to_hwnc(gy), u.swapaxes(1, 2), None, (2 - window.pad[0], 2 - window.pad[1]))
+
+
+def filter_gradient(x: np.ndarray, gy: np.ndarray, window: Window) -> np.ndarray:
+    """The same steps backwards: gw = Gᵀ [ Σ over tiles of (Bᵀ d B) ⊙ (A gy Aᵀ) ] G."""
+    plan = Plan(gy.shape[2:], len(x), (gy.shape[1], x.shape[1]), x.dtype)
+    x, gy = to_hwnc(x), to_hwnc(gy)
+
+    def product(block: list[Run]) -> np.ndarray:
+        v, d = plan.spread("v", x, plan.B.T, window.pad, block), plan.spread("p", gy, plan.A, (0, 0), block)
+        return _multiply(v.swapaxes(1, 2), d, memory.empty((len(v), x.shape[3], gy.shape[3]), x.dtype))
+
+    hands = [plan.blocks] if plan.together else threads.deal(plan.blocks)
+    gu = elementwise.add_up(plan.each(lambda hand: elementwise.add_up(map(product, hand)), hands))
+    return from_hwck(_mix(plan.GG.T, gu).reshape(3, 3, *gu.shape[1:]))
+
+
+class Plan:
+    """How one convolution is cut up: the tile size, and blocks of tiles that go through the three steps at once.
+
+    In a narrow layer each thread takes small blocks of its own, which stay in its cache. In a wide one the cost is
+    in reading the filters, so the threads work `together` on large blocks, sharing out each step.
+    """
+
+    def __init__(self, size: Pair, batch: int, channels: tuple[int, int], dtype: np.dtype) -> None:
+        def count_tiles(m: int) -> int:
+            return -(-size[0] // m) * -(-size[1] // m) * batch
+
+        self.size, self.batch, self.dtype = size, batch, dtype
+        self.m = min(range(2, 7), key=lambda m: (m + 2) ** 2 * (count_tiles(m) + FILTER_COST))
+        self.A, self.B, self.GG = tiles.transforms(self.m, dtype)
+        self.together = channels[0] * channels[1] >= WIDE
+        runs = tiles.runs(size, self.m, batch * max(channels))
+        per_block = LARGE_BLOCK // (len(self.GG) * max(channels)) if self.together else max(channels)
+        parts = threads.split(
+            len(runs), per_block * len(runs) // count_tiles(self.m), 1 if self.together else threads.count()
+        )
+        self.blocks = [runs[part] for part in parts]
+
+    def each(self, work: Callable[[Any], Any], jobs: list[Any]) -> list[Any]:
+        return [work(job) for job in jobs] if self.together else threads.run(work, jobs)
+
+    def convolve(self, x: np.ndarray, u: np.ndarray, b: np.ndarray | None, pad: Pair) -> np.ndarray:
+        """x (H, W, N, C) with transformed filters u (a·a, C, K), as (N, K, OH, OW)."""
+        y = memory.empty((*self.size, self.batch, u.shape[2]), self.dtype)
+        back = np.ascontiguousarray(self.A.T)
+
+        def work(block: list[Run]) -> None:
+            v = self.spread("v", x, self.B.T, pad, block)
+            products = _multiply(v, u, self.buffer("p", block, u.shape[2]))
+            if b is not None:
+                products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
+            threads.run(lambda part: tiles.collect(part[1], back, part[0], y), self.by_run(products, block))
+
+        self.each(work, self.blocks)
+        return from_hwnc(y)
+
+    def spread(self, name: str, x: np.ndarray, t: np.ndarray, pad: Pair, block: list[Run]) -> np.ndarray:
+        """The block's tiles of x, transformed by t, as (a·a, tiles·N, C)."""
+        out, t = self.buffer(name, block, x.shape[3]), np.ascontiguousarray(t)
+        threads.run(lambda part: tiles.spread(x, t, self.m, pad, *part), self.by_run(out, block))
+        return out
+
+    def buffer(self, name: str, block: list[Run], channels: int) -> np.ndarray:
+        shape = (len(self.GG), sum(run.tiles for run in block) * self.batch, channels)
+        return memory.empty(shape, self.dtype) if self.together else memory.scratch(name, shape, self.dtype)
+
+    def by_run(self, buffer: np.ndarray, block: list[Run]) -> list[tuple[Run, np.ndarray]]:
+        """Each run with its part (a, a, tiles, N·C) of a block's buffer."""
+        points = buffer.reshape(len(self.A), len(self.A), -1, self.batch * buffer.shape[2])
+        parts, start = [], 0
+        for run in block:
+            parts.append((run, points[:, :, start : start + run.tiles]))
+            start += run.tiles
+        return parts
+
+
+def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """One matrix product a point. Nearly all the arithmetic is here."""
+    points = [slice(None)] if threads.inside_job() else threads.split(len(a), 1)
+    threads.run(lambda point: np.matmul(a[point], b[point], out=out[point]), points)
+    return out
+
+
+def _mix(matrix: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """Weighted sums of planes: matrix (P, Q) with planes (Q, C, K) gives (P, C, K)."""
+    matrix, flat = np.ascontiguousarray(matrix), planes.reshape(len(planes), -1)
+    out = memory.empty((len(matrix), flat.shape[1]), planes.dtype)
+    threads.run(lambda part: np.matmul(matrix, flat[:, part], out=out[:, part]), threads.split(flat.shape[1], 2048))
+    return out.reshape(-1, *planes.shape[1:])

@@ -1,0 +1,63 @@
+"""Pretrained weights: downloaded from Hugging Face once, converted to HDF5, and loaded from that file ever after."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from minigrad import serializers
+from minigrad.serializers import WeightsError
+
+Arrays = dict[str, np.ndarray]
+
+# Every pretrained model takes RGB from 0 to 1, less this mean, over this deviation.
+MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+def normalize(pixels: np.ndarray) -> np.ndarray:
+    """RGB bytes (..., H, W, 3) to what the pretrained weights expect: float32 (..., 3, H, W)."""
+    rows = pixels.reshape(*pixels.shape[:-2], -1).astype(np.float32)  # NumPy is quick along long rows only
+    rows *= np.tile(1 / (255 * DEVIATION), pixels.shape[-2])
+    rows -= np.tile(MEAN / DEVIATION, pixels.shape[-2])
+    return np.moveaxis(rows.reshape(pixels.shape), -1, -3)
+
+
+def weights_folder() -> Path:
+    """`MINIDET_WEIGHTS` if it is set; else `weights/` in a checkout; else the user's cache."""
+    import platformdirs
+
+    if chosen := os.environ.get("MINIDET_WEIGHTS"):
+        return Path(chosen).expanduser()
+    checkout = Path(__file__).resolve().parent.parent
+    if (checkout / "pyproject.toml").is_file() and (checkout / "weights").is_dir():
+        return checkout / "weights"
+    return platformdirs.user_cache_path("minigrad", appauthor=False) / "weights"
+
+
+def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays]) -> Path:
+    """The HDF5 file of this name. If there is none yet, it is made from the repository's arrays by `convert`."""
+    path = weights_folder() / f"{name}.h5"
+    if not path.exists():
+        from safetensors.numpy import load_file
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        download = _download(repository, path)
+        print(f"Converting {repository} to {path}", file=sys.stderr)
+        notes = {"source": f"https://huggingface.co/{repository}", "revision": download.parent.name}
+        serializers.save_arrays(path, convert(load_file(download)), notes)
+    return path
+
+
+def _download(repository: str, destination: Path) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # the client raises its own errors and those of its HTTP library
+        raise WeightsError(
+            f"cannot download {repository} from huggingface.co ({type(error).__name__}): check the network, "
+            f"or copy {destination.name} from another machine into {destination.parent}"
+        ) from error

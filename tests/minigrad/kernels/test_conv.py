@@ -1,0 +1,83 @@
+"""im2col against naive loops, and each fast kernel against im2col."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import minigrad
+from minigrad.kernels import im2col, strips, winograd
+from minigrad.kernels.selector import conv_kernel
+from minigrad.kernels.windows import Window
+from tests.helpers import relative_error
+
+
+def test_im2col_matches_naive_loops(rng):
+    x, w, b = rng.standard_normal((2, 3, 7, 8)), rng.standard_normal((4, 3, 3, 2)), rng.standard_normal(4)
+    y = im2col.output(x, w, b, Window((3, 2), stride=(2, 1), pad=(1, 2), dilation=(1, 2)))
+    expected = np.zeros((2, 4, 4, 10)) + b[:, None, None]
+    for r, c, i, j in itertools.product(range(4), range(10), range(3), range(2)):
+        row, column = 2 * r + i - 1, c + 2 * j - 2
+        if 0 <= row < 7 and 0 <= column < 8:
+            expected[:, :, r, c] += x[:, :, row, column] @ w[:, :, i, j].T
+    assert relative_error(y, expected) < 1e-12
+
+
+def assert_matches_im2col(kernel, rng, images, filters, window):
+    x, w = rng.standard_normal(images), rng.standard_normal((filters, images[1], *window.size))
+    b, gy = rng.standard_normal(filters), rng.standard_normal((images[0], filters, *window.positions(images[2:])))
+    for name, arguments in {
+        "output": (x, w, b, window),
+        "input_gradient": (gy, w, images[2:], window),
+        "filter_gradient": (x, gy, window),
+    }.items():
+        result = getattr(kernel, name)(*[a.astype("f") if isinstance(a, np.ndarray) else a for a in arguments])
+        assert result.dtype == np.float32
+        assert relative_error(result, getattr(im2col, name)(*arguments)) < 2e-5, name
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_winograd_on_random_shapes(seed):
+    rng = np.random.default_rng(seed)
+    window = Window((3, 3), pad=tuple(rng.integers(0, 3, 2).tolist()))
+    size = [int(rng.integers(max(1, 3 - 2 * pad), rng.choice([6, 50]))) for pad in window.pad]
+    n, c, k = rng.integers(1, [6, 70, 70]).tolist()
+    assert_matches_im2col(winograd, rng, (n, c, *size), k, window)
+
+
+@pytest.mark.parametrize(
+    ("images", "filters"),
+    [((2, 200, 15, 13), 260), ((1, 512, 3, 4), 512), ((5, 16, 97, 120), 24), ((9, 192, 62, 50), 176)],
+)
+def test_winograd_on_wide_layers_and_many_blocks(rng, images, filters):
+    assert_matches_im2col(winograd, rng, images, filters, Window((3, 3), pad=(1, 1)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_strips_on_random_shapes(seed):
+    rng = np.random.default_rng(seed)
+    ranges = [(1, 6), (1, 4), (0, 4), (1, 3)]
+    window = Window(*[tuple(rng.integers(low, high, 2).tolist()) for low, high in ranges])
+    n, c, k, height, width = rng.integers([1, 1, 1, 9, 9], [5, 20, 40, 50, 50]).tolist()
+    assert_matches_im2col(strips, rng, (n, c, height, width), k, window)
+
+
+@pytest.mark.parametrize(
+    ("images", "window"),
+    [
+        ((3, 40, 50, 45), Window((1, 1))),
+        ((3, 40, 50, 45), Window((1, 1), (2, 2))),
+        ((2, 3, 131, 96), Window((7, 7), (2, 2), (3, 3))),
+        ((1, 9, 1, 1), Window((3, 3), (2, 2), (1, 1))),
+    ],
+)
+def test_strips_on_resnets_layers(rng, images, window):
+    assert_matches_im2col(strips, rng, images, 64, window)
+
+
+def test_the_kernel_is_picked_by_shape_unless_im2col_is_forced():
+    x, plain = np.zeros((1, 64, 8, 8), np.float32), Window((3, 3), pad=(1, 1))
+    assert conv_kernel(x, 64, plain) is winograd
+    assert conv_kernel(x, 3, plain) is conv_kernel(x, 64, plain._replace(stride=(2, 2))) is strips
+    with minigrad.using_config("force_im2col", True):
+        assert conv_kernel(x, 64, plain) is im2col
