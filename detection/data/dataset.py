@@ -34,7 +34,7 @@ def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
     read_given_splits(folder, labels.entries, problems)
     classes = name_classes(labels)
     records = check_entries(labels.entries, classes, problems)
-    return Dataset(classes, settle_splits(records, problems), problems, folder.root)
+    return Dataset(classes, settle_splits(records, problems), problems, folder.root, single_class is not None)
 
 
 def open_folder(path: Path) -> Folder:

@@ -80,6 +80,7 @@ class Dataset:
     records: list[Record]
     problems: list[Problem] = field(default_factory=list)
     root: Path | None = None  # the folder that it was read from
+    single_class: bool = False  # whether all of its classes were merged into one
 
     @property
     def splits(self) -> list[str]:

@@ -64,16 +64,18 @@ def binary_cross_entropy(p: Operand, t: Operand) -> Variable:
     return _per_sample(BinaryCrossEntropy()(*_matched(p, t)))
 
 
-def sigmoid_cross_entropy(x: Operand, t: Operand) -> Variable:
-    """The binary cross-entropy of sigmoid(x), from the logits: Σ [ln(1 + eˣ) - t·x] / N."""
-    return sigmoid_focal_loss(x, t, gamma=0)
+def sigmoid_cross_entropy(x: Operand, t: Operand, weight: Operand | None = None) -> Variable:
+    """The binary cross-entropy of sigmoid(x), from the logits: Σ weight · [ln(1 + eˣ) - t·x] / N."""
+    return sigmoid_focal_loss(x, t, gamma=0, weight=weight)
 
 
-def sigmoid_focal_loss(x: Operand, t: Operand, gamma: float = 2.0, alpha: float | None = None) -> Variable:
+def sigmoid_focal_loss(
+    x: Operand, t: Operand, gamma: float = 2.0, alpha: float | None = None, weight: Operand | None = None
+) -> Variable:
     """Binary cross-entropy from logits, weighted by |t - sigmoid(x)|^gamma so that easy cases count for little.
 
     For targets of 0 and 1 this is the focal loss (Lin et al., 2017); for those between, the quality focal loss
-    (Li et al., 2020). `alpha` weights the positives, and 1 - alpha the negatives.
+    (Li et al., 2020). `alpha` weights the positives, and 1 - alpha the negatives. `weight` scales each element.
     """
     x, t = _matched(x, t)
     losses = softplus(x) - x * t
@@ -81,7 +83,7 @@ def sigmoid_focal_loss(x: Operand, t: Operand, gamma: float = 2.0, alpha: float 
         losses = losses * maximum(abs(sigmoid(x) - t), 1e-12) ** gamma  # at 0, a power below 1 is infinitely steep
     if alpha is not None:
         losses = losses * (alpha * t + (1 - alpha) * (1 - t))
-    return _per_sample(losses)
+    return _per_sample(losses if weight is None else losses * weight)
 
 
 def softmax_cross_entropy(x: Operand, t: Operand) -> Variable:

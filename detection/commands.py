@@ -1,0 +1,138 @@
+"""What each `minidet` command does. Results go to standard output, and all else to standard error."""
+
+import itertools
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import detection
+from detection.backbones import make_backbone
+from detection.boxes import Boxes
+from detection.data import Dataset, Problem, find_images, read_dataset, read_image, write_dataset
+from detection.draw import draw_boxes
+from detection.errors import InputError
+
+
+def train(**options: Any) -> int:
+    detection.train(**options)
+    return 0
+
+
+def evaluate(checkpoint: str, data: str, split: str, device: str, as_json: bool) -> int:
+    scores = detection.evaluate(detection.load(checkpoint, device), data, split)
+    if as_json:
+        print(json.dumps(scores.as_dict()))
+        return 0
+    columns = {"ap50": "AP50", "ap": "AP", "voc_ap_11": "VOC 11", "voc_ap_all": "VOC all"}
+    columns |= {"precision": "precision", "recall": "recall"}
+    print("".join(f"{title:>10}" for title in ("objects", *columns.values())) + "  class")
+    rows = [(name, row.objects, row) for name, row in scores.per_class.items() if row.objects]
+    for name, objects, row in [*rows, ("(all)", sum(objects for _, objects, _ in rows), scores)]:
+        print(f"{objects:10}" + "".join(f"{getattr(row, key):10.3f}" for key in columns) + f"  {name}")
+    print(f"Precision and recall are at a confidence of {scores.threshold:.3f}, which has the best F1: {scores.f1:.3f}")
+    return 0
+
+
+def predict(
+    checkpoint: str, sources: list[str], conf: float | None, out: str | None, device: str, as_json: bool
+) -> int:
+    detector, failures = detection.load(checkpoint, device), []
+    folder = Path(out) if out else None if as_json else Path("runs/predict")
+
+    def fail(error: object) -> None:
+        failures.append(error)
+        print(f"error: {error}", file=sys.stderr)
+
+    for path in list(_photos(sources, folder, fail)):
+        try:
+            image, _ = read_image(path)
+        except InputError as error:
+            fail(error)
+            continue
+        found = detector.predict(image, conf)
+        line = _as_json(path, found, detector.classes) if as_json else _summary(path, found, detector.classes)
+        if folder:
+            copy = _unused_name(folder, Path(path).stem)
+            draw_boxes(image, found, detector.classes).save(copy, quality=90)
+            line += "" if as_json else f" -> {copy}"
+        print(line, flush=True)
+    return 1 if failures else 0
+
+
+def _photos(sources: list[str], drawn: Path | None, fail: Callable[[str], None]) -> Iterator[str]:
+    """Files as they are named, and the photos in each folder, but for copies that were drawn earlier."""
+    for source in sources:
+        if not Path(source).is_dir():
+            yield source
+            continue
+        photos = find_images(source)
+        if drawn and drawn.resolve() != Path(source).resolve():
+            photos = [photo for photo in photos if photo.parent.resolve() != drawn.resolve()]
+        if not photos:
+            fail(f"{source}: no photos in this folder")
+        yield from map(str, photos)
+
+
+def _unused_name(folder: Path, stem: str) -> Path:
+    """a.jpg, or else a_2.jpg, a_3.jpg, …: nothing is overwritten, not even if `folder` holds the originals."""
+    folder.mkdir(parents=True, exist_ok=True)
+    names = itertools.chain([f"{stem}.jpg"], (f"{stem}_{number}.jpg" for number in itertools.count(2)))
+    return next(folder / name for name in names if not (folder / name).exists())
+
+
+def _as_json(path: str, found: Boxes, classes: list[str]) -> str:
+    labels = [classes[label] for label in found.labels]
+    return json.dumps({"image": path, "boxes": found.xyxy.tolist(), "labels": labels, "scores": found.scores.tolist()})
+
+
+def _summary(path: str, found: Boxes, classes: list[str]) -> str:
+    counts = Counter(classes[label] for label in found.labels)
+    return f"{path}: " + (", ".join(f"{count} {name}" for name, count in counts.most_common()) or "nothing")
+
+
+def check(data: str, as_json: bool) -> int:
+    try:
+        dataset = read_dataset(data)
+    except InputError as error:
+        if not as_json:
+            raise
+        dataset = Dataset([], [], [Problem(Path(data), str(error).removeprefix(f"{Path(data)}: "))])
+    counts = Counter(dataset.classes[label] for record in dataset.records for label in record.boxes.labels)
+    boxes = {name: counts[name] for name in dataset.classes}
+    if as_json:
+        problems = [{"file": str(problem.file), "message": problem.message} for problem in dataset.problems]
+        print(json.dumps({"images": len(dataset.records), "boxes": boxes, "problems": problems}))
+    else:
+        splits = ", ".join(f"{len(dataset.split(name))} {name}" for name in dataset.splits)
+        print(f"{len(dataset.records)} photos ({splits or 'none usable'}), {counts.total()} boxes")
+        print(*(f"{count:8}  {name}" for name, count in boxes.items()), sep="\n")
+        print(f"Problems: {len(dataset.problems) or 'none'}", *dataset.problems, sep="\n")
+    return 1 if dataset.problems else 0
+
+
+def convert(data: str, to: str, out: str) -> int:
+    dataset = read_dataset(data)
+    for problem in dataset.problems:
+        print(problem, file=sys.stderr)
+    for problem in write_dataset(dataset, to, out):
+        print(problem, file=sys.stderr)
+    print(f"Wrote {len(dataset.records)} photos and their labels to {out}")
+    return 0
+
+
+def weights(name: str) -> int:
+    print(make_backbone(name).weights_file())
+    return 0
+
+
+COMMANDS: dict[str, Callable[..., int]] = {
+    "train": train,
+    "eval": evaluate,
+    "predict": predict,
+    "check": check,
+    "convert": convert,
+    "weights": weights,
+}

@@ -1,0 +1,118 @@
+"""Augmentation: random changes to a labelled picture, so that a few photos teach as much as many.
+
+Each function takes a Sample and a random generator, and gives a new Sample. Boxes follow the picture.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+
+from detection.boxes import Boxes, area
+
+GREY = (127, 127, 127)
+VISIBLE = 0.3  # the share of its box that an object must keep in view to stay an object
+
+
+class Sample(NamedTuple):
+    image: Image.Image
+    boxes: Boxes
+
+
+Step = Callable[[Sample, Generator], Sample]
+
+
+def apply(steps: Sequence[tuple[Step, float]], sample: Sample, rng: Generator) -> Sample:
+    """Take the steps in order, each with its probability."""
+    for step, probability in steps:
+        if rng.random() < probability:
+            sample = step(sample, rng)
+    return sample
+
+
+def resize(sample: Sample, size: tuple[int, int]) -> Sample:
+    scale = np.divide(size, sample.image.size)
+    return Sample(sample.image.resize(size, Image.Resampling.BILINEAR), sample.boxes.moved(scale))
+
+
+def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: ArrayLike) -> Sample:
+    """The picture, resized to `size`, with its top left at `corner` of a grey canvas. What sticks out is cut off."""
+    extent, offset = np.maximum(np.rint(size), 1).astype(int), np.rint(corner).astype(int)
+    scale = extent / sample.image.size
+    low, high = np.maximum(offset, 0), np.minimum(offset + extent, canvas)
+    image = Image.new("RGB", canvas, GREY)
+    if (high > low).all():  # only the part that shows is resized
+        (x0, y0), (x1, y1) = np.minimum((np.array([low, high]) - offset) / scale, sample.image.size).tolist()
+        image.paste(
+            sample.image.resize((high - low).tolist(), Image.Resampling.BILINEAR, (x0, y0, x1, y1)), low.tolist()
+        )
+    whole = sample.boxes.moved(scale, offset)
+    cut = whole.clipped(*canvas)
+    shown = area(cut.xyxy)
+    return Sample(image, cut[(shown > VISIBLE * area(whole.xyxy)) | (whole.crowd & (shown > 0))])
+
+
+def greyscale(sample: Sample, rng: Generator) -> Sample:
+    return sample._replace(image=sample.image.convert("L").convert("RGB"))
+
+
+def jitter_colour(sample: Sample, rng: Generator, strength: float = 0.4) -> Sample:
+    """Scale the colourfulness, the contrast and the brightness, each by 1 ± strength."""
+    image = sample.image
+    for enhancer in (ImageEnhance.Color, ImageEnhance.Contrast, ImageEnhance.Brightness):
+        image = enhancer(image).enhance(1 + rng.uniform(-strength, strength))
+    return sample._replace(image=image)
+
+
+def erase(sample: Sample, rng: Generator, largest: int = 32) -> Sample:
+    """Cover a patch with one random colour."""
+    image = sample.image.copy()
+    size = rng.integers(1, np.minimum(image.size, largest), endpoint=True)
+    corner = rng.integers(0, image.size - size, endpoint=True)
+    image.paste(tuple(rng.integers(0, 256, 3).tolist()), (*corner.tolist(), *(corner + size).tolist()))
+    return sample._replace(image=image)
+
+
+def shrink(sample: Sample, rng: Generator, most: float = 0.3) -> Sample:
+    """Shrink each side by its own share, onto the top left of a grey canvas."""
+    return place(sample, sample.image.size, sample.image.size * (1 - rng.uniform(0, most, 2)), (0, 0))
+
+
+def mirror(sample: Sample, rng: Generator) -> Sample:
+    return Sample(ImageOps.mirror(sample.image), sample.boxes.moved((-1, 1), (sample.image.width, 0)))
+
+
+def flip(sample: Sample, rng: Generator) -> Sample:
+    """Upside down."""
+    return Sample(ImageOps.flip(sample.image), sample.boxes.moved((1, -1), (0, sample.image.height)))
+
+
+def blur(sample: Sample, rng: Generator) -> Sample:
+    return sample._replace(image=sample.image.filter(ImageFilter.GaussianBlur(rng.uniform(0.1, 1.5))))
+
+
+def sharpen(sample: Sample, rng: Generator) -> Sample:
+    return sample._replace(image=ImageEnhance.Sharpness(sample.image).enhance(rng.uniform(1, 3)))
+
+
+def posterise(sample: Sample, rng: Generator) -> Sample:
+    """Keep the top 4 to 6 bits of each colour."""
+    return sample._replace(image=ImageOps.posterize(sample.image, int(rng.integers(4, 7))))
+
+
+def zoom_and_shift(sample: Sample, rng: Generator, side: int, zoom: float = 0.25, shift: float = 24 / 224) -> Sample:
+    """Stretch to a square of this side, zoom about its centre by 1 ± zoom, and shift by up to a share of the side."""
+    size = side * (1 + rng.uniform(-zoom, zoom))
+    return place(sample, (side, side), (size, size), (side - size) / 2 + side * rng.uniform(-shift, shift, 2))
+
+
+def random_view(sample: Sample, rng: Generator, canvas: tuple[int, int], longest: int, zoom: float) -> Sample:
+    """A window on the photo, whose longer side is first scaled to `longest` times or over up to `zoom`."""
+    scale = longest / max(sample.image.size) * zoom ** rng.uniform(-1, 1)
+    stretch = 1.1 ** rng.uniform(-1, 1)
+    size = np.multiply(sample.image.size, [scale * stretch, scale / stretch])
+    room, margin = canvas - size, 0.1 * np.array(canvas)  # the margin shows the photo's edges more often
+    return place(sample, canvas, size, rng.uniform(np.minimum(room, 0) - margin, np.maximum(room, 0) + margin))

@@ -1,0 +1,90 @@
+"""Batches for training, decoded and augmented on threads while the step before them runs."""
+
+import itertools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from detection.data.augment import Sample, resize
+from detection.data.images import read_image
+from detection.data.records import Record
+
+CACHE_BYTES = 1 << 29
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class Photos:
+    """Records as Samples, for a model that sees `size` pixels. Decoded photos are kept until the cache is full."""
+
+    def __init__(self, records: list[Record], size: int, cache_bytes: int = CACHE_BYTES) -> None:
+        self.records, self.size, self.room = records, size, cache_bytes
+        self.cache: dict[int, Sample] = {}
+        self.lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> Sample:
+        if index in self.cache:
+            return self.cache[index]
+        sample = self.read(self.records[index])
+        cost = 4 * sample.image.width * sample.image.height  # Pillow keeps four bytes a pixel
+        with self.lock:
+            if cost <= self.room and index not in self.cache:
+                self.cache[index], self.room = sample, self.room - cost
+        return sample
+
+    def read(self, record: Record) -> Sample:
+        """Twice the model's size leaves detail for zooming in. A photo much larger than that is shrunk to it."""
+        enough = 2 * self.size
+        image, _ = read_image(record.image, at_least=enough)
+        sample = Sample(image, record.boxes.moved(np.divide(image.size, record.size)))
+        scale = enough / max(image.size)
+        if scale < 0.6:
+            return resize(sample, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+        return sample
+
+
+Augmenter = Callable[[Callable[[], Sample], np.random.Generator], Sample]
+
+
+def training_batches(
+    photos: Photos, augment: Augmenter, batch: int, seed: int, workers: int | None = None
+) -> Iterator[list[Sample]]:
+    """Batches without end, epoch after epoch. The last of each epoch may be smaller.
+
+    `augment(draw, rng)` makes a sample: `draw()` gives the photo whose turn it is and, if called again, random ones.
+    All randomness comes from (seed, epoch, photo), so the samples are the same for any number of workers.
+    """
+
+    def plan() -> Iterator[tuple[int, list[int]]]:
+        for epoch in itertools.count():
+            order = np.random.default_rng([seed, 0, epoch]).permutation(len(photos)).tolist()
+            yield from ((epoch, order[start : start + batch]) for start in range(0, len(order), batch))
+
+    def sample(epoch: int, index: int) -> Sample:
+        rng = np.random.default_rng([seed, 1, epoch, index])
+        turns = [index]
+        return augment(lambda: photos[turns.pop() if turns else int(rng.integers(len(photos)))], rng)
+
+    return ahead(lambda job: [sample(job[0], index) for index in job[1]], plan(), workers)
+
+
+def ahead(work: Callable[[In], Out], jobs: Iterable[In], workers: int | None = None) -> Iterator[Out]:
+    """`map(work, jobs)`, with the next few results being made on other threads."""
+    workers = workers or min(8, max(1, (os.cpu_count() or 1) // 2))
+    pool, waiting = ThreadPoolExecutor(workers, "loader"), iter(jobs)
+    try:
+        pending = deque(pool.submit(work, job) for job in itertools.islice(waiting, workers + 1))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(pool.submit(work, job) for job in itertools.islice(waiting, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,14 @@
+"""The detectors, one a file. `detector.py` holds what they share."""
+
+from detection.errors import InputError
+from detection.models.center import Center
+from detection.models.detector import Detector
+from detection.models.grid import Grid
+
+MODELS: dict[str, type[Detector]] = {model.name: model for model in (Center, Grid)}
+
+
+def model_named(name: str) -> type[Detector]:
+    if name not in MODELS:
+        raise InputError(f"unknown model {name!r}; choose from {', '.join(MODELS)}")
+    return MODELS[name]

@@ -1,0 +1,128 @@
+"""`center`: the default detector, one-stage and without anchors, made to learn in minutes.
+
+The backbone's three maps are summed, from coarse to fine, into one at stride 8. Each of its cells predicts the
+distances to the four sides of a box, and a score for each class. The cells nearest an object's centre answer for it.
+Their score is taught to be their box's IoU with the truth, so that NMS keeps the box that fits best.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import minigrad.functions as F
+import minigrad.layers as L
+from detection.boxes import Boxes, xyxy_to_cxcywh
+from detection.models.cells import cell_corners, excused_cells, flatten_cells
+from detection.models.detector import Detector
+from minigrad import Variable, backend
+
+STRIDE = 8
+WIDTH = 64  # channels after the backbone
+CELLS_AN_OBJECT = 9
+PRIOR = 0.01  # the score that every cell starts with; nearly all are background
+MAX_LOG_DISTANCE = 6.0  # e⁶ strides is 3,200 pixels
+BOX_WEIGHT = 2.0
+
+
+class Center(Detector):
+    name, default_backbone, default_size = "center", "resnet18", 320
+    stretches, nms_iou = False, 0.6
+
+    def build(self, rng: np.random.Generator) -> None:
+        self.laterals = [L.ConvNorm(WIDTH, 1, rng=rng) for _ in range(3)]
+        self.tower = [L.ConvNorm(WIDTH, 3, rng=rng) for _ in range(2)]
+        self.head = L.Conv2d(4 + len(self.classes), 1, in_channels=WIDTH, rng=rng)
+        self.head.W.data *= 0.1
+        assert self.head.b is not None
+        self.head.b.data[:4], self.head.b.data[4:] = np.log(3), np.log(PRIOR / (1 - PRIOR))
+
+    def forward(self, images: np.ndarray) -> Variable:
+        """Images (N, 3, H, W) to (N, 4 + classes, H/8, W/8): log distances in strides, then logits."""
+        fine, middle, coarse = (lateral(x) for lateral, x in zip(self.laterals, self.backbone(images)))
+        x = fine + F.upsample(middle + F.upsample(coarse))
+        for conv in self.tower:
+            x = F.relu(conv(x))
+        return self.head(x)
+
+    def candidates(self, outputs: Variable) -> tuple[Variable, Variable]:
+        cells, centres = flatten_cells(outputs), backend.beside(cell_centres(outputs), outputs.data)
+        return decode(cells[..., :4], centres), F.sigmoid(cells[..., 4:])
+
+    def losses(self, outputs: Variable, truths: list[Boxes]) -> dict[str, Variable]:
+        """Each object counts the same, whatever its size and however badly it is found so far."""
+        cells, centres, xp = flatten_cells(outputs), cell_centres(outputs), backend.array_module(outputs.data)
+        positives = Positives(*[backend.beside(column, outputs.data) for column in assign_batch(truths, centres)])
+        places = positives.image, positives.cell
+        chosen, objects = cells[places], max(1, sum(int((~truth.ignored).sum()) for truth in truths))
+        boxes = decode(chosen[:, :4], backend.beside(centres, outputs.data)[positives.cell])
+        iou, generalised_iou = overlap(boxes, positives.box)
+
+        logits = cells[..., 4:]
+        counted = ~np.stack([excused_cells(truth, outputs.shape[2:], STRIDE).reshape(-1, 1) for truth in truths])
+        target = xp.zeros(logits.shape, logits.dtype)
+        weight = backend.beside(counted, outputs.data) + target
+        target[(*places, positives.label)], weight[(*places, positives.label)] = iou.data, positives.boost
+        score = F.sigmoid_focal_loss(logits, target, weight=weight) * len(logits)
+        return {
+            "box": BOX_WEIGHT * ((1 - generalised_iou) * positives.share).sum() / objects,
+            "score": score / (objects * CELLS_AN_OBJECT * 0.7),
+        }
+
+
+def cell_centres(maps: Variable) -> np.ndarray:
+    return cell_corners(maps.shape[2:], STRIDE) + STRIDE / 2
+
+
+def decode(log_distances: Variable, centres: np.ndarray) -> Variable:
+    """Log distances (..., 4) from the centres (..., 2) to the left, top, right and bottom, as corners (..., 4)."""
+    distances = F.exp(F.minimum(log_distances, MAX_LOG_DISTANCE)) * STRIDE
+    return F.concat([centres - distances[..., :2], centres + distances[..., 2:]], axis=-1)
+
+
+def overlap(boxes: Variable, truth: np.ndarray) -> tuple[Variable, Variable]:
+    """IoU and generalised IoU (P,) of matching rows of (P, 4).
+
+    GIoU = IoU - (hull - union) / hull, where the hull is the smallest box around both (Rezatofighi et al., 2019).
+    """
+
+    def area(low: Variable, high: Variable) -> Variable:
+        sides = F.relu(high - low)
+        return sides[:, 0] * sides[:, 1]
+
+    low, high = boxes[:, :2], boxes[:, 2:]
+    shared = area(F.maximum(low, truth[:, :2]), F.minimum(high, truth[:, 2:]))
+    hull = area(F.minimum(low, truth[:, :2]), F.maximum(high, truth[:, 2:])) + 1e-6
+    union = area(low, high) + (truth[:, 2:] - truth[:, :2]).prod(axis=1) - shared + 1e-6
+    iou = shared / union
+    return iou, iou - (hull - union) / hull
+
+
+class Positives(NamedTuple):
+    """The P cells that answer for an object, as parallel arrays."""
+
+    image: np.ndarray
+    cell: np.ndarray
+    box: np.ndarray  # (P, 4) the object's
+    label: np.ndarray
+    share: np.ndarray  # of the object's box loss; its cells' shares add up to 1
+    boost: np.ndarray  # of the score loss, for an object with fewer cells than others
+
+
+def assign_batch(truths: list[Boxes], centres: np.ndarray) -> Positives:
+    each = [assign(truth[~truth.ignored], centres, image) for image, truth in enumerate(truths)]
+    return Positives(*map(np.concatenate, zip(*each)))
+
+
+def assign(truth: Boxes, centres: np.ndarray, image: int = 0) -> Positives:
+    """Give each object the cells inside it that are nearest its centre. One that two want goes to the nearer."""
+    middle, size = np.split(xyxy_to_cxcywh(truth.xyxy).astype(np.float32), 2, axis=1)
+    half = np.maximum(size / 2, STRIDE / 2 + 0.01)  # so that the thinnest box still holds a row of cells
+    dx, dy = ((centres[:, axis] - middle[:, axis, None]) / half[:, axis, None] for axis in (0, 1))  # (objects, cells)
+    nearness = np.exp(-2 * np.minimum(dx * dx + dy * dy, 2)) * ((abs(dx) < 1) & (abs(dy) < 1))
+    cutoff = np.partition(nearness, -CELLS_AN_OBJECT, axis=1)[:, -CELLS_AN_OBJECT, None]
+    nearness *= nearness >= cutoff
+    cell = np.flatnonzero(nearness.any(axis=0))
+    owner = nearness[:, cell].argmax(axis=0) if len(cell) else cell
+    near = nearness[owner, cell]
+    share, boost = near / np.bincount(owner, near)[owner], CELLS_AN_OBJECT / np.bincount(owner)[owner]
+    return Positives(np.full_like(cell, image), cell, truth.xyxy[owner], truth.labels[owner], share, boost)

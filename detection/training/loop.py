@@ -1,0 +1,52 @@
+"""From a folder of photos to a trained detector."""
+
+from pathlib import Path
+
+from detection.data import Dataset
+from detection.errors import InputError
+from detection.models import Detector, model_named
+from detection.training.progress import read_and_report
+from detection.training.recipes import RECIPES
+from detection.training.run_folder import RunFolder
+from detection.training.schedule import check_length
+from detection.training.trainer import Trainer
+
+
+def train(
+    data: str | Path,
+    model: str = "center",
+    backbone: str | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    batch: int | None = None,
+    size: int | None = None,
+    single_class: bool = False,
+    device: str = "auto",
+    seed: int = 0,
+    out: str | Path | None = None,
+) -> Detector:
+    """Train a detector on a folder of labelled photos, and return it as it is at the end, which is `last.h5`."""
+    check_length(epochs, minutes)
+    dataset = read_training_data(data, "object" if single_class else None)
+    folder = RunFolder(out, dataset.root)
+    detector = model_named(model)(dataset.classes, backbone, size, seed=seed)
+    detector.to_device(device)
+    recipe = next(iter(RECIPES[model].values()))
+    optimizer = recipe.optimizer(detector)
+    trainer = Trainer(detector, dataset, recipe, folder, epochs, minutes, batch, seed)
+    for images, truths in trainer.batches(optimizer):
+        loss = trainer.total(detector.losses(detector(images), truths))
+        loss.backward()
+        optimizer.update()
+        detector.cleargrads()
+    trainer.finish()
+    return detector
+
+
+def read_training_data(path: str | Path, single_class: str | None = None) -> Dataset:
+    """Read a dataset and report what was wrong with it. It is an error only if little or nothing is left."""
+    dataset = read_and_report(path, single_class)
+    if not any((~record.boxes.ignored).any() for record in dataset.split("train")):
+        raise InputError(f"{path}: the training photos have no usable boxes")
+    dataset.split("val")  # raises if there is none, before any download
+    return dataset

@@ -1,0 +1,111 @@
+"""Recipes: how a detector is trained. Each settles the batch, the optimiser, its schedule and the augmentation."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from numpy.random import Generator
+
+from detection.data import augment
+from detection.data.augment import Sample
+from minigrad import optimizers
+
+
+class Recipe:
+    name: str
+    batch: int
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        """Get a new model ready to train, and make its optimiser."""
+        raise NotImplementedError
+
+    def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
+        """One augmented training picture for a model of this size, from the photo that `draw()` gives."""
+        raise NotImplementedError
+
+    def lr_factor(self, step: int, progress: float) -> float:
+        """The learning rate as a share of its peak, at this step and this share of the run."""
+        return optimizers.warmup(step, 10) * optimizers.cosine_decay(progress)
+
+    def epochs(self, photos: int, on_gpu: bool) -> int:
+        """How long to train when the user does not say."""
+        raise NotImplementedError
+
+
+def epochs_to_see(pictures: int, photos: int, on_gpu: bool) -> int:
+    """Epochs that show about this many pictures for 100 photos: more for a larger set, and four times on a GPU."""
+    wanted = pictures * max(0.5, math.sqrt(photos / 100)) * (4 if on_gpu else 1)
+    return max(3, round(wanted / photos))
+
+
+class ClassicGrid(Recipe):
+    """The original recipe of `grid`, kept exact: every layer, AdaGrad at a constant rate, and nine augmentations."""
+
+    name, batch = "classic", 10
+    steps: list[tuple[augment.Step, float]] = [
+        (augment.greyscale, 0.2),
+        (augment.jitter_colour, 0.4),
+        (augment.erase, 0.5),
+        (augment.shrink, 0.5),
+        (augment.mirror, 0.5),
+        (augment.flip, 0.5),
+        (augment.blur, 0.5),
+        (augment.sharpen, 0.5),
+        (augment.posterise, 0.2),
+    ]
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        return optimizers.AdaGrad(lr=1e-4).setup(model)
+
+    def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
+        return augment.apply(self.steps, augment.resize(draw(), (size, size)), rng)
+
+    def lr_factor(self, step: int, progress: float) -> float:
+        return 1.0
+
+    def epochs(self, photos: int, on_gpu: bool) -> int:
+        return 200
+
+
+class ModernGrid(Recipe):
+    """`grid` in minutes: early stages frozen, Adam with warm-up and decay, and small batches for many steps."""
+
+    name, batch = "modern", 4
+    steps = [step for step in ClassicGrid.steps if step[0] not in (augment.shrink, augment.flip)]
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        model.backbone.freeze_stages(3)
+        model.head.W.data *= 0.1  # so that the sigmoids start where they are steep
+        return optimizers.Adam(1e-4).setup(model)
+
+    def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
+        return augment.apply(self.steps, augment.zoom_and_shift(draw(), rng, size), rng)
+
+    def epochs(self, photos: int, on_gpu: bool) -> int:
+        return 200 if on_gpu else epochs_to_see(3000, photos, on_gpu)
+
+
+class CenterRecipe(Recipe):
+    name, batch = "center", 8
+    steps: list[tuple[augment.Step, float]] = [(partial(augment.jitter_colour, strength=0.2), 1)]
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        model.backbone.freeze_stages(2)
+        optimizer = optimizers.AdamW(2e-3, beta2=0.99, weight_decay=0.05).setup(model)
+        optimizer.scale_lr(model.backbone, 0.15)
+        optimizer.add_hook(optimizers.ClipGrad(10))
+        return optimizer
+
+    def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
+        side = max(64, round(size * 0.75 / 32) * 32)
+        return augment.apply(self.steps, augment.random_view(draw(), rng, (side, side), size, 1.4), rng)
+
+    def epochs(self, photos: int, on_gpu: bool) -> int:
+        return epochs_to_see(12_000, photos, on_gpu)
+
+
+RECIPES: dict[str, dict[str, Recipe]] = {  # by model; the first is the default
+    "center": {"center": CenterRecipe()},
+    "grid": {"modern": ModernGrid(), "classic": ClassicGrid()},
+}

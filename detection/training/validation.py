@@ -1,0 +1,70 @@
+"""Running a detector over labelled photos, to score it."""
+
+import itertools
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from detection import metrics
+from detection.boxes import Boxes
+from detection.data.augment import Sample
+from detection.data.loader import Photos, ahead
+from detection.data.records import Record
+from detection.errors import InputError
+from detection.models.detector import Detector, restore
+from detection.training.progress import read_and_report
+from minigrad import no_grad, test_mode
+
+LOWEST_CONFIDENCE = 0.001
+BATCH = 8
+
+
+@dataclass
+class Validation:
+    found: list[Boxes]  # for each photo, in its own pixels
+    scores: metrics.Scores
+    loss: float
+
+
+def validate(model: Detector, photos: Photos) -> Validation:
+    def load(indices: list[int]) -> list[Sample]:
+        samples = [photos[index] for index in indices]
+        fitted = [model.fit(sample.image) for sample in samples]
+        return [
+            Sample(image, old.boxes.moved((image.width / old.image.width, image.height / old.image.height)))
+            for image, old in zip(fitted, samples)
+        ]
+
+    found, loss, batches = [Boxes()] * len(photos), 0.0, _batches_of_one_shape(model, photos)
+    with no_grad(), test_mode():
+        for indices, samples in zip(batches, ahead(load, batches)):
+            outputs = model(model.as_batch([sample.image for sample in samples]))
+            terms = model.losses(outputs, [sample.boxes for sample in samples])
+            loss += sum(map(float, terms.values())) * len(indices) / len(photos)
+            for index, sample, boxes in zip(indices, samples, model.select(outputs, LOWEST_CONFIDENCE)):
+                found[index] = restore(boxes, sample.image.size, photos.records[index].size)
+    return Validation(found, metrics.evaluate(found, [record.boxes for record in photos.records], model.classes), loss)
+
+
+def _batches_of_one_shape(model: Detector, photos: Photos) -> list[list[int]]:
+    """Padding a photo to fit a larger neighbour would change its boxes a little from those that `predict` gives."""
+
+    def shape(index: int) -> tuple[int, int]:
+        return model.fitted_size(photos.records[index].size)
+
+    groups = [list(group) for _, group in itertools.groupby(sorted(range(len(photos)), key=shape), shape)]
+    return [group[start : start + BATCH] for group in groups for start in range(0, len(group), BATCH)]
+
+
+def evaluate(model: Detector, data: str | Path, split: str = "val") -> metrics.Scores:
+    """Score a detector on one split of a dataset. Classes are paired by name."""
+    dataset = read_and_report(data, model.classes[0] if model.single_class else None)
+    records = [_relabelled(record, dataset.classes, model.classes) for record in dataset.split(split)]
+    return validate(model, Photos(records, model.size, cache_bytes=0)).scores
+
+
+def _relabelled(record: Record, theirs: list[str], ours: list[str]) -> Record:
+    numbers = {name.casefold(): number for number, name in enumerate(ours)}
+    names = [theirs[label] for label in record.boxes.labels]
+    if unknown := [name for name in names if name.casefold() not in numbers]:
+        raise InputError(f"{record.image}: the detector has no class {unknown[0]!r}; it knows {', '.join(ours)}")
+    return replace(record, boxes=record.boxes.replace(labels=[numbers[name.casefold()] for name in names]))

@@ -1,0 +1,62 @@
+"""Train `grid`, the simplest of our detectors, to find toy cars.
+
+With no options it draws its own labelled scenes to learn from. Give it --data to learn from your photos.
+"""
+
+import argparse
+
+from detection import cli
+from detection.data.scenes import write_scenes
+from detection.errors import one_line_errors
+from detection.models.grid import Grid
+from detection.training import RECIPES, RunFolder, Trainer, read_training_data
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", metavar="PATH", help="labelled photos; all their classes are treated as one")
+    parser.add_argument("--recipe", choices=RECIPES["grid"], default="modern", help="classic is the original, and weak")
+    cli.add_run_options(parser, "default: 5 minutes on a CPU; 200 epochs on a GPU, or for classic")
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
+    # 1. Data: photos with a box around each car. Some are held back, to score the detector on what it has not seen.
+    run = RunFolder(options.out, options.data)
+    dataset = read_training_data(options.data or write_scenes(run / "scenes", seed=options.seed), single_class="car")
+
+    # 2. Model: pretrained VGG16 and two more convolutions. It maps a 224×224 picture to 7×7 cells of five numbers:
+    #    is a car's centre in this cell, where exactly, and how wide and tall is it? See detection/models/grid.py.
+    model = Grid(dataset.classes, seed=options.seed)
+    model.to_device(options.device)
+
+    # The recipe settles the optimiser and the augmentation. The trainer keeps time, scores and saves.
+    recipe = RECIPES["grid"][options.recipe]
+    optimizer = recipe.optimizer(model)
+    if not (options.epochs or options.minutes or model.on_gpu or options.recipe == "classic"):
+        options.minutes = 5
+    trainer = Trainer(model, dataset, recipe, run, options.epochs, options.minutes, seed=options.seed)
+
+    for images, true_boxes in trainer.batches(optimizer):
+        # 3. Loss: how far the cells are from those that the true boxes would give.
+        cells = model(images)
+        loss = trainer.total(model.losses(cells, true_boxes))
+
+        # 4. Training: find each weight's gradient, step against it, and clear it for the next batch.
+        loss.backward()
+        optimizer.update()
+        model.cleargrads()
+
+    # 5. NMS: neighbouring cells often see the same car. Non-maximum suppression keeps the best box of each group.
+    photo = dataset.split("val")[0]
+    found = model.predict(photo.image)
+    print(f"{photo.image.name} has {len(photo.boxes)} car(s), and {len(found)} box(es) are left after NMS")
+
+    # 6. Pictures: the loss curves, boxes with scores, and the 7×7 map. The augmented samples are there already.
+    trainer.finish(conf=0.3 if options.recipe == "classic" else None)
+
+
+if __name__ == "__main__":
+    arguments = parse_options()
+    with one_line_errors():
+        main(arguments)

@@ -1,0 +1,36 @@
+"""A small backbone that needs no download, so that whole runs take seconds."""
+
+import pytest
+
+import minigrad.functions as F
+import minigrad.layers as L
+from detection import backbones
+from detection.data.scenes import write_scenes
+
+
+class Tiny(backbones.Backbone):
+    def __init__(self, rng=None):
+        self.convs = [L.ConvNorm(width, 3, stride=2, rng=rng) for width in (8, 16, 32, 32, 32)]
+
+    def stage(self, stage, x):
+        return F.relu(self.convs[stage - 1](x))
+
+    def stage_layers(self, stage):
+        return []  # random filters are not worth freezing
+
+    def load_pretrained(self):
+        pass
+
+
+@pytest.fixture(scope="module")
+def tiny_backbones():
+    """Every backbone's name gives the small one."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in backbones.BACKBONES:
+            patch.setitem(backbones.BACKBONES, name, Tiny)
+        yield
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("scenes"), train=10, val=4)

@@ -1,0 +1,84 @@
+import itertools
+from functools import partial
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from detection.boxes import Boxes
+from detection.data import Record, augment, read_dataset
+from detection.data.augment import Sample
+from detection.data.loader import Photos, ahead, training_batches
+from detection.training.recipes import RECIPES, ClassicGrid
+
+GEOMETRY = {
+    "shrink": augment.shrink,
+    "mirror": augment.mirror,
+    "flip": augment.flip,
+    "zoom": partial(augment.zoom_and_shift, side=96),
+    "view": partial(augment.random_view, canvas=(96, 64), longest=128, zoom=1.5),
+}
+
+
+def red_square(rng):
+    (x, y), (width, height) = rng.integers(0, 50, 2).tolist(), rng.integers(20, 50, 2).tolist()
+    image = Image.new("RGB", (150, 100), "blue")
+    image.paste("red", (x, y, x + width, y + height))
+    return Sample(image, Boxes([x, y, x + width, y + height], labels=2))
+
+
+@pytest.mark.parametrize("name", GEOMETRY)
+def test_a_box_still_covers_its_object(name, rng):
+    samples = [GEOMETRY[name](red_square(rng), rng) for _ in range(30)]
+    assert sum(len(boxes) for _, boxes in samples) >= 15
+    for image, boxes in samples:
+        if len(boxes):
+            red = image.getchannel("R").point(lambda value: 255 * (value > 160)).getbbox()
+            np.testing.assert_allclose(boxes.xyxy[0], red, atol=1.2)
+            assert boxes.labels.tolist() == [2]
+
+
+def test_a_sliver_is_dropped_but_not_a_crowd():
+    sample = Sample(Image.new("RGB", (40, 40)), Boxes([[0, 0, 20, 20]] * 2 + [[10, 0, 40, 20]], crowd=[0, 1, 0]))
+    boxes = augment.place(sample, (40, 40), (40, 40), (-18, 0)).boxes
+    assert boxes.xyxy.tolist() == [[0, 0, 2, 20], [0, 0, 22, 20]] and boxes.crowd[0]
+
+
+@pytest.mark.parametrize("step", [step for step, _ in ClassicGrid.steps], ids=lambda step: step.__name__)
+def test_each_of_the_nine_changes_a_copy(step, rng):
+    pixels = rng.integers(0, 256, (40, 50, 3), np.uint8)
+    before = Sample(Image.fromarray(pixels), Boxes([5, 5, 20, 20]))
+    after = step(before, rng)
+    assert (after.image.size, after.image.mode) == ((50, 40), "RGB") and not np.array_equal(after.image, pixels)
+    assert np.array_equal(before.image, pixels) and before.boxes.xyxy.tolist() == [[5, 5, 20, 20]]
+
+
+@pytest.mark.parametrize("recipe", [recipe for recipes in RECIPES.values() for recipe in recipes.values()])
+def test_samples_follow_the_seed_and_not_the_workers(scenes, recipe):
+    photos = Photos(read_dataset(scenes).split("train"), 64)
+
+    def pixels(seed, workers):
+        batches = training_batches(photos, partial(recipe.sample, size=64), 4, seed, workers)
+        return [[sample.image.tobytes() for sample in batch] for batch in itertools.islice(batches, 6)]
+
+    assert [len(batch) for batch in pixels(0, 1)] == [4, 4, 2, 4, 4, 2]
+    assert pixels(0, 1) == pixels(0, 3) != pixels(1, 1)
+
+
+def test_each_epoch_shows_each_photo_once():
+    batches = training_batches(range(7), lambda draw, rng: draw(), 7, seed=0)
+    first, second = next(batches), next(batches)
+    assert sorted(first) == sorted(second) == list(range(7)) and first != second
+
+
+def test_large_photos_are_shrunk_and_the_cache_is_bounded(tmp_path):
+    Image.new("RGB", (2000, 1000)).save(tmp_path / "a.jpg")
+    photos = Photos([Record(tmp_path / "a.jpg", (2000, 1000), Boxes([0, 0, 1000, 500]))] * 5, 64, cache_bytes=70_000)
+    for index in range(5):
+        assert photos[index].image.size == (128, 64) and photos[index].boxes.xyxy.tolist() == [[0, 0, 64, 32]]
+    assert len(photos.cache) == 2
+
+
+def test_an_error_on_a_loader_thread_reaches_the_loop():
+    with pytest.raises(ZeroDivisionError):
+        list(ahead(lambda number: 1 / number, [2, 1, 0]))
