@@ -1,5 +1,6 @@
 """Pretrained weights: downloaded from Hugging Face once, converted to HDF5, and loaded from that file ever after."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -54,6 +55,9 @@ def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays]) -> Pa
 def _download(repository: str, destination: Path) -> Path:
     from huggingface_hub import hf_hub_download
 
+    retries = logging.getLogger("huggingface_hub")  # it logs each failed attempt; one line at the end says more
+    level = retries.level
+    retries.setLevel(logging.ERROR)
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the client raises its own errors and those of its HTTP library
@@ -61,3 +65,5 @@ def _download(repository: str, destination: Path) -> Path:
             f"cannot download {repository} from huggingface.co ({type(error).__name__}): check the network, "
             f"or copy {destination.name} from another machine into {destination.parent}"
         ) from error
+    finally:
+        retries.setLevel(level)

@@ -53,7 +53,8 @@ def test_no_network_is_one_line(tmp_path):
         closed.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path / "hub")}
         env = os.environ | hub | {"MINIDET_WEIGHTS": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "NO_PROXY": "*"}
-        command = [sys.executable, "-m", "detection", "weights", "vgg16"]
+        without_waiting = "import time; time.sleep = lambda seconds: None; import detection.__main__"
+        command = [sys.executable, "-c", without_waiting, "weights", "vgg16"]
         result = subprocess.run(command, env=env, capture_output=True, text=True, cwd=ROOT)
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1 and "check the network" in line and "vgg16.h5" in line

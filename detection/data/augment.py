@@ -46,9 +46,8 @@ def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: Arra
     image = Image.new("RGB", canvas, GREY)
     if (high > low).all():  # only the part that shows is resized
         (x0, y0), (x1, y1) = np.minimum((np.array([low, high]) - offset) / scale, sample.image.size).tolist()
-        image.paste(
-            sample.image.resize((high - low).tolist(), Image.Resampling.BILINEAR, (x0, y0, x1, y1)), low.tolist()
-        )
+        part = sample.image.resize((high - low).tolist(), Image.Resampling.BILINEAR, (x0, y0, x1, y1))
+        image.paste(part, low.tolist())
     whole = sample.boxes.moved(scale, offset)
     cut = whole.clipped(*canvas)
     shown = area(cut.xyxy)

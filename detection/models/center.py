@@ -34,7 +34,7 @@ class Center(Detector):
         self.head = L.Conv2d(4 + len(self.classes), 1, in_channels=WIDTH, rng=rng)
         self.head.W.data *= 0.1
         assert self.head.b is not None
-        self.head.b.data[:4], self.head.b.data[4:] = np.log(3), np.log(PRIOR / (1 - PRIOR))
+        self.head.b.data[:4], self.head.b.data[4:] = np.log(4), np.log(PRIOR / (1 - PRIOR))
 
     def forward(self, images: np.ndarray) -> Variable:
         """Images (N, 3, H, W) to (N, 4 + classes, H/8, W/8): log distances in strides, then logits."""
@@ -74,8 +74,11 @@ def cell_centres(maps: Variable) -> np.ndarray:
 
 
 def decode(log_distances: Variable, centres: np.ndarray) -> Variable:
-    """Log distances (..., 4) from the centres (..., 2) to the left, top, right and bottom, as corners (..., 4)."""
-    distances = F.exp(F.minimum(log_distances, MAX_LOG_DISTANCE)) * STRIDE
+    """Log distances (..., 4) from the centres (..., 2) to the left, top, right and bottom, as corners (..., 4).
+
+    distance = (eᶻ - 1) · stride. It may be a little negative, for a box so thin that it holds no cell's centre.
+    """
+    distances = (F.exp(F.minimum(log_distances, MAX_LOG_DISTANCE)) - 1) * STRIDE
     return F.concat([centres - distances[..., :2], centres + distances[..., 2:]], axis=-1)
 
 
