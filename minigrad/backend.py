@@ -20,7 +20,7 @@ def on_gpu(array: Any) -> bool:
 
 def array_module(*arrays: Any) -> Any:
     """`numpy` or `cupy`, whichever made these arrays. By custom the result is called `xp`."""
-    if not any(map(on_gpu, arrays)):
+    if "cupy" not in sys.modules or not any(map(on_gpu, arrays)):
         return np
     if any(isinstance(array, np.ndarray) for array in arrays):
         raise DeviceError("one op got arrays on the CPU and on the GPU: call to_gpu() on both the model and its input")
@@ -48,7 +48,7 @@ def gpu_available() -> bool:
 
 def as_array(data: Any) -> Array:
     """An array as it is; a number or a list as a NumPy array."""
-    return data if on_gpu(data) else np.asarray(data)
+    return data if type(data) is np.ndarray or on_gpu(data) else np.asarray(data)
 
 
 def to_cpu(array: Any) -> np.ndarray:

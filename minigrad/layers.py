@@ -28,7 +28,11 @@ class Layer:
 
     def named_params(self) -> dict[str, Parameter]:
         """Each Parameter under its path, such as "conv1_1/W". One that is shared appears once."""
-        return dict(_walk(self, "", set()))
+        return {path: member for path, member in _walk(self, "", set()) if isinstance(member, Parameter)}
+
+    def sublayers(self) -> list[Layer]:
+        """This layer and all those within it, at any depth."""
+        return [member for _, member in _walk(self, "", set()) if isinstance(member, Layer)]
 
     def params(self) -> Iterator[Parameter]:
         return iter(self.named_params().values())
@@ -58,12 +62,12 @@ class Layer:
         serializers.load_weights(path, self.named_params(), allow_extra)
 
 
-def _walk(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Parameter]]:
+def _walk(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     if not isinstance(value, Parameter | Layer | dict | list | tuple) or id(value) in seen:
         return
     seen.add(id(value))
+    yield path.lstrip("/"), value
     if isinstance(value, Parameter):
-        yield path.lstrip("/"), value
         return
     members = vars(value) if isinstance(value, Layer) else value
     for key, member in members.items() if isinstance(members, dict) else enumerate(members):

@@ -56,9 +56,8 @@ class Optimizer:
         if not backend.on_gpu(param.data) and not param.data.flags.writeable:
             param.data = param.data.copy(order="K")
         w = param.data
-        if param not in self.states:
-            self.states[param] = [array_module(w).zeros_like(w) for _ in range(self.state_size)]
-        self.states[param] = [backend.beside(state, w) for state in self.states[param]]  # the model may have moved
+        states = self.states.get(param) or [array_module(w).zeros_like(w) for _ in range(self.state_size)]
+        self.states[param] = [backend.beside(state, w) for state in states]  # the model may have changed device
         self.steps[param] = self.steps.get(param, 0) + 1
         rule = partial(self.rule, param, float(self.lr) * self.lr_factors.get(param, 1))
         elementwise.each_chunk(rule, w, _gradient(param), *self.states[param])
@@ -174,7 +173,9 @@ class ClipGrad:
         gradients = [_gradient(param) for param in params]
         xp = array_module(*gradients)
         norm = xp.sqrt(sum(elementwise.sum_of_squares(gradient) for gradient in gradients))
-        rate = self.max_norm / xp.maximum(norm, self.max_norm)  # an `if` would make the host wait for a GPU
+        if not backend.on_gpu(norm) and norm <= self.max_norm:  # to ask a GPU would be to wait for it
+            return
+        rate = self.max_norm / xp.maximum(norm, self.max_norm)
         for gradient in gradients:
             elementwise.each_chunk(lambda chunk: xp.multiply(chunk, rate, out=chunk), gradient)
 

@@ -49,3 +49,8 @@ class Filters(Parameter):
     def assign(self, array: Any) -> None:
         super().assign(array)
         self.data = from_hwck(to_hwck(self.data))
+
+    def _move(self, move: Any) -> None:
+        super()._move(move)
+        if self.data is not None:
+            self.assign(self.data)  # a copy to another device may come out in another order

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import Layer, Variable
+from minigrad.layers import BatchNorm
 
 
 class Backbone(Layer):
@@ -35,6 +36,12 @@ class Backbone(Layer):
         """Early stages find edges and textures, which suit any photo, and their large maps cost the most to train."""
         for stage in range(1, count + 1):
             for layer in self.stage_layers(stage):
+                layer.freeze()
+
+    def freeze_norms(self) -> None:
+        """Keep batch norm as it was pretrained. Small batches would give it noisy statistics, and cost time."""
+        for layer in self.sublayers():
+            if isinstance(layer, BatchNorm):
                 layer.freeze()
 
     def load_pretrained(self) -> None:

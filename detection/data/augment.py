@@ -115,3 +115,15 @@ def random_view(sample: Sample, rng: Generator, canvas: tuple[int, int], longest
     size = np.multiply(sample.image.size, [scale * stretch, scale / stretch])
     room, margin = canvas - size, 0.1 * np.array(canvas)  # the margin shows the photo's edges more often
     return place(sample, canvas, size, rng.uniform(np.minimum(room, 0) - margin, np.maximum(room, 0) + margin))
+
+
+def mosaic(view: Callable[[tuple[int, int]], Sample], rng: Generator, side: int) -> Sample:
+    """A square of four pictures that meet at a random point. `view((width, height))` makes each."""
+    x, y = np.rint(side * rng.uniform(0.3, 0.7, 2)).astype(int).tolist()
+    image, boxes = Image.new("RGB", (side, side)), []
+    for left, width in (0, x), (x, side - x):
+        for top, height in (0, y), (y, side - y):
+            part = view((width, height))
+            image.paste(part.image, (left, top))
+            boxes.append(part.boxes.moved(shift=(left, top)))
+    return Sample(image, Boxes.concatenate(boxes))

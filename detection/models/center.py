@@ -26,7 +26,7 @@ BOX_WEIGHT = 2.0
 
 class Center(Detector):
     name, default_backbone, default_size = "center", "resnet18", 320
-    stretches, nms_iou = False, 0.6
+    stretches, nms_iou = False, 0.5
 
     def build(self, rng: np.random.Generator) -> None:
         self.laterals = [L.ConvNorm(WIDTH, 1, rng=rng) for _ in range(3)]

@@ -32,15 +32,19 @@ def train(
     detector = model_named(model)(dataset.classes, backbone, size, seed=seed)
     detector.to_device(device)
     recipe = next(iter(RECIPES[model].values()))
-    optimizer = recipe.optimizer(detector)
-    trainer = Trainer(detector, dataset, recipe, folder, epochs, minutes, batch, seed)
+    fit(Trainer(detector, dataset, recipe, folder, epochs, minutes, batch, seed))
+    return detector
+
+
+def fit(trainer: Trainer) -> None:
+    model = trainer.model
+    optimizer = trainer.recipe.optimizer(model)
     for images, truths in trainer.batches(optimizer):
-        loss = trainer.total(detector.losses(detector(images), truths))
+        loss = trainer.total(model.losses(model(images), truths))
         loss.backward()
         optimizer.update()
-        detector.cleargrads()
+        model.cleargrads()
     trainer.finish()
-    return detector
 
 
 def read_training_data(path: str | Path, single_class: str | None = None) -> Dataset:

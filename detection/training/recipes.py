@@ -72,34 +72,59 @@ class ModernGrid(Recipe):
     """`grid` in minutes: early stages frozen, Adam with warm-up and decay, and small batches for many steps."""
 
     name, batch = "modern", 4
+    lr, new_layers_lr, frozen_stages, beta2 = 1e-4, 1.0, 3, 0.999
+    plain = False
     steps = [step for step in ClassicGrid.steps if step[0] not in (augment.shrink, augment.flip)]
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
-        model.backbone.freeze_stages(3)
+        model.backbone.freeze_stages(self.frozen_stages)
         model.head.W.data *= 0.1  # so that the sigmoids start where they are steep
-        return optimizers.Adam(1e-4).setup(model)
+        optimizer = optimizers.Adam(self.lr, beta2=self.beta2).setup(model)
+        optimizer.scale_lr(model.hidden, self.new_layers_lr)
+        optimizer.scale_lr(model.head, self.new_layers_lr)
+        return optimizer
 
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
-        return augment.apply(self.steps, augment.zoom_and_shift(draw(), rng, size), rng)
+        steps = (
+            [(augment.mirror, 0.5), (partial(augment.jitter_colour, strength=0.2), 0.5)] if self.plain else self.steps
+        )
+        return augment.apply(steps, augment.zoom_and_shift(draw(), rng, size), rng)
 
     def epochs(self, photos: int, on_gpu: bool) -> int:
         return 200 if on_gpu else epochs_to_see(3000, photos, on_gpu)
 
 
 class CenterRecipe(Recipe):
+    """`center` from a few hundred photos. docs/center.md says what each choice was measured against."""
+
     name, batch = "center", 8
-    steps: list[tuple[augment.Step, float]] = [(partial(augment.jitter_colour, strength=0.2), 1)]
+    lr, backbone_lr, head_lr, weight_decay, frozen_stages = 2e-3, 0.15, 4.0, 0.05, 3
+    crop, zoom, mosaic, colour = 0.8, 1.4, 0.5, 0.2
+    mirror, trim = 0.0, False
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
-        model.backbone.freeze_stages(2)
-        optimizer = optimizers.AdamW(2e-3, beta2=0.99, weight_decay=0.05).setup(model)
-        optimizer.scale_lr(model.backbone, 0.15)
+        if self.trim:
+            model.backbone.groups[-1].pop()
+        model.backbone.freeze_stages(self.frozen_stages)
+        model.backbone.freeze_norms()
+        optimizer = optimizers.AdamW(self.lr, beta2=0.99, weight_decay=self.weight_decay).setup(model)
+        optimizer.scale_lr(model.backbone, self.backbone_lr)
+        optimizer.scale_lr(model.head, self.head_lr)
         optimizer.add_hook(optimizers.ClipGrad(10))
         return optimizer
 
+    def lr_factor(self, step: int, progress: float) -> float:
+        """Straight up for the first 8% of the run, then straight down."""
+        return min(max(progress / 0.08, 0.02), (1 - progress) / 0.92)
+
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
-        side = max(64, round(size * 0.75 / 32) * 32)
-        return augment.apply(self.steps, augment.random_view(draw(), rng, (side, side), size, 1.4), rng)
+        def view(canvas: tuple[int, int]) -> Sample:
+            return augment.random_view(draw(), rng, canvas, size, self.zoom)
+
+        side = max(64, round(size * self.crop / 32) * 32)  # a crop costs less than the whole, and has less padding
+        sample = augment.mosaic(view, rng, side) if rng.random() < self.mosaic else view((side, side))
+        sample = augment.apply([(augment.mirror, self.mirror)], sample, rng)
+        return augment.jitter_colour(sample, rng, self.colour)
 
     def epochs(self, photos: int, on_gpu: bool) -> int:
         return epochs_to_see(12_000, photos, on_gpu)

@@ -32,7 +32,7 @@ class WherePositive(Op):
 
     def forward(self, g: Array, y: Array) -> Array:
         xp = array_module(y)
-        return elementwise.apply(lambda y, g, out: xp.multiply(g, y > 0, out=out), y, g)
+        return elementwise.apply(lambda y, g, out=None: xp.multiply(g, y > 0, out=out), y, g)
 
     def backward(self, gy: Variable) -> Variable:
         return WherePositive()(gy, self.inputs[1])

@@ -7,6 +7,7 @@ of any one of these ops are the other two, and convolution can be differentiated
 from typing import Any
 
 from minigrad.backend import Array
+from minigrad.config import Config
 from minigrad.core import Variable, as_variable
 from minigrad.functions.op import Op, Operand
 from minigrad.kernels.selector import conv_kernel
@@ -24,9 +25,14 @@ class Conv2d(Op):
 
     def backward(self, gy: Variable) -> Any:
         x, W, *bias = self.inputs
+        gb = gy.sum((0, 2, 3)) if bias and self.wants(2) else None
+        if self.wants(0) and self.wants(1) and not Config.enable_backprop:
+            kernel = conv_kernel(x.data, W.shape[1], self.window)
+            if hasattr(kernel, "gradients"):  # with no graph to record, a kernel may make both at once
+                return *kernel.gradients(x.data, W.data, gy.data, self.window), gb
         gW = ConvFilterGradient(self.window)(x, gy) if self.wants(1) else None
         gx = ConvInputGradient(self.window, self.input_shape()[2:])(gy, W) if self.wants(0) else None
-        return gx, gW, gy.sum((0, 2, 3)) if bias and self.wants(2) else None
+        return gx, gW, gb
 
 
 class ConvInputGradient(Op):

@@ -7,7 +7,7 @@ import numpy as np
 from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.core import Variable, as_variable
-from minigrad.functions.activation import log_softmax, sigmoid, sigmoid_slope, softplus
+from minigrad.functions.activation import LogSoftmax, sigmoid, sigmoid_slope, softmax, softplus
 from minigrad.functions.arithmetic import log, maximum, minimum
 from minigrad.functions.op import Op, Operand
 
@@ -29,6 +29,24 @@ class BinaryCrossEntropy(Op):
         tiny = float(np.finfo(p.dtype).tiny)
         gp = gy * (p - t) / sigmoid_slope(p) if self.wants(0) else None
         return gp, gy * (log(maximum(1 - p, tiny)) - log(maximum(p, tiny))) if self.wants(1) else None
+
+
+class SoftmaxCrossEntropy(Op):
+    """y = -Σ ln softmax(x)[t] / N, and ∂y/∂x = (softmax(x) - one_hot(t)) / N."""
+
+    reads = ((0,),)
+
+    def __init__(self, labels: Array) -> None:
+        self.labels = labels
+
+    def forward(self, x: Array) -> Array:
+        picked = LogSoftmax(1).forward(x)[array_module(x).arange(len(x)), self.labels]
+        return -picked.sum() / max(1, len(x))
+
+    def backward(self, gy: Variable) -> Variable:
+        x = self.inputs[0]
+        one_hot = backend.beside(self.labels, x.data)[:, None] == array_module(x.data).arange(x.shape[1])
+        return (softmax(x) - one_hot.astype(x.dtype)) * (gy / max(1, len(x)))
 
 
 def _matched(x: Operand, t: Any) -> tuple[Variable, Any]:
@@ -93,4 +111,6 @@ def softmax_cross_entropy(x: Operand, t: Operand) -> Variable:
         raise ValueError(f"expected logits (N, classes) and N integers, not {x.shape} and {len(labels)} {labels.dtype}")
     if not backend.on_gpu(labels) and ((labels < 0) | (labels >= x.shape[1])).any():  # a GPU would have to wait
         raise ValueError(f"class numbers must be from 0 to {x.shape[1] - 1}, not {labels.min()} to {labels.max()}")
-    return _per_sample(-log_softmax(x)[array_module(x.data).arange(len(x)), labels])
+    if backend.on_gpu(labels):
+        array_module(x.data, labels)  # raises if the logits are on the CPU
+    return SoftmaxCrossEntropy(labels.copy())(x)

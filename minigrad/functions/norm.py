@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minigrad.backend import Array
+from minigrad.backend import Array, array_module
 from minigrad.config import Config
 from minigrad.core import Variable, as_variable
 from minigrad.functions.op import Op, Operand
@@ -64,6 +64,7 @@ def batch_norm(
     """
     if not Config.train:
         return channel_affine(x, *norm_as_affine(gamma, beta, mean, var, eps))
+    array_module(as_variable(x).data, mean, var)  # raises if they are on different devices
     batch_mean, batch_var = Moments()(x)
     n = as_variable(x).size // len(mean)
     mean += (1 - decay) * (batch_mean.data - mean)

@@ -9,6 +9,7 @@ from minigrad.backend import Array
 from minigrad.core import Function, Variable, as_variable
 
 Operand = Variable | np.ndarray | float
+Number = int | float | np.generic
 
 
 class Op(Function):
@@ -17,7 +18,7 @@ class Op(Function):
     takes_integers = False  # other ops turn integers into float32
 
     def __call__(self, *values: Any) -> Any:
-        return super().__call__(*_alike(values, self.takes_integers))
+        return super().__call__(*(values if _are_alike(values) else _make_alike(values, self.takes_integers)))
 
     def keep(self, inputs: list[Variable], outputs: list[Array]) -> tuple[list[Any], list[Array]]:
         needed = {index for source, read in zip(self.sources, self.reads) if source for index in read}
@@ -30,26 +31,34 @@ class Op(Function):
         return source.shape
 
 
-def _alike(values: tuple[Any, ...], takes_integers: bool) -> list[Variable]:
-    """The values as Variables of one dtype on one device. Constants follow the Variables: float32 stays float32."""
-    variables = [as_variable(value) for value in values]
-    dtype = _common_dtype(values, variables, takes_integers)
-    xp = backend.array_module(*[x.data for x, value in zip(variables, values) if not np.isscalar(value)])
-    for index, (x, value) in enumerate(zip(variables, values)):
-        if np.isscalar(value):
-            variables[index] = as_variable(xp.full((), value, dtype))
-        elif x.data.dtype != dtype:
-            variables[index] = cast(x, dtype)
-    return variables
+def _are_alike(values: tuple[Any, ...]) -> bool:
+    """The usual case, told quickly: NumPy arrays of one floating-point dtype, bare or in Variables."""
+    dtype = None
+    for value in values:
+        array = value.data if isinstance(value, Variable) else value
+        if type(array) is not np.ndarray or (dtype is not None and array.dtype != dtype):
+            return False
+        dtype = array.dtype
+    return dtype is not None and dtype.kind == "f"
 
 
-def _common_dtype(values: tuple[Any, ...], variables: list[Variable], takes_integers: bool) -> Any:
-    arrays = [x.data.dtype for x, value in zip(variables, values) if not np.isscalar(value)]
+def _make_alike(values: tuple[Any, ...], takes_integers: bool) -> list[Any]:
+    """The values in one dtype, on one device. Constants follow the Variables: float32 stays float32."""
+    arrays = [None if isinstance(value, Number) else as_variable(value) for value in values]
+    dtype = _common_dtype(values, [x.data.dtype for x in arrays if x is not None], takes_integers)
+    xp = backend.array_module(*[x.data for x in arrays if x is not None])
+    return [
+        xp.full((), value, dtype) if x is None else x if x.data.dtype == dtype else cast(x, dtype)
+        for x, value in zip(arrays, values)
+    ]
+
+
+def _common_dtype(values: tuple[Any, ...], dtypes: list[np.dtype], takes_integers: bool) -> Any:
     floats = [x.data.dtype for x in values if isinstance(x, Variable) and x.data.dtype.kind == "f"]
-    if floats := floats or [dtype for dtype in arrays if dtype.kind == "f"]:
+    if floats := floats or [dtype for dtype in dtypes if dtype.kind == "f"]:
         return max(floats)
-    dtype = np.result_type(*[x.data.dtype for x in variables])
-    return dtype if dtype.kind == "f" or takes_integers and dtype.kind != "b" else np.dtype(np.float32)
+    dtype = np.result_type(*[as_variable(value).dtype for value in values])
+    return dtype if dtype.kind == "f" or (takes_integers and dtype.kind != "b") else np.dtype(np.float32)
 
 
 class Cast(Op):

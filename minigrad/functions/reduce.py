@@ -84,4 +84,5 @@ def sum_to(x: Operand, shape: tuple[int, ...]) -> Variable:
     padded = (1,) * (x.ndim - len(shape)) + tuple(shape)
     if len(padded) != x.ndim or any(size not in (1, full) for size, full in zip(padded, x.shape)):
         raise ValueError(f"an array of shape {x.shape} cannot be summed to shape {tuple(shape)}")
-    return sum(x, tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
+    y = sum(x, tuple([axis for axis, size in enumerate(padded) if size == 1]))
+    return y if y.shape == shape else y.reshape(shape)

@@ -60,6 +60,7 @@ class GetItem(Op):
 
     def forward(self, x: Array) -> Array:
         self.order = elementwise.memory_order(x)
+        array_module(x, *filter(backend.on_gpu, self.index))  # raises for a GPU's index into a CPU's array
         return x[self.index]
 
     def backward(self, gy: Variable) -> Variable:

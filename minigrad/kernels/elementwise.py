@@ -34,14 +34,20 @@ def zeros(shape: Sequence[int], like: Array, order: Sequence[int] | None = None)
     return out
 
 
-def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = 4 * CHUNK) -> list[Any]:
-    """Call `work` on slices of range(rows), each worth about `most` elements of `array`. A GPU takes all at once."""
+def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = 8 * CHUNK, overlap: int = 0) -> list[Any]:
+    """Call `work` on slices of range(rows), each worth about `most` elements of `array`. A GPU takes all at once.
+
+    If a row writes where the next `overlap` rows do, slices that are neighbours never run at the same time.
+    """
     if array.size < WORTH_SHARING or backend.on_gpu(array):
         return [work(slice(0, rows))]
+    if overlap:
+        slices = threads.split(rows, max(2 * overlap, most * rows // array.size // 2))
+        return threads.run(work, slices[::2]) + threads.run(work, slices[1::2])
     return threads.run(work, threads.split(rows, most * rows // array.size, threads.count()))
 
 
-def each_chunk(work: Callable[..., Any], *arrays: Array) -> list[Any]:
+def each_chunk(work: Callable[..., Any], *arrays: Array, chunk: int = CHUNK) -> list[Any]:
     """Call `work` on matching chunks of the arrays, which broadcast to the first. Its results, in order."""
     first = arrays[0]
     if first.size < WORTH_SHARING or backend.on_gpu(first):
@@ -50,7 +56,7 @@ def each_chunk(work: Callable[..., Any], *arrays: Array) -> list[Any]:
     views = [(a if a.shape == first.shape else np.broadcast_to(a, first.shape)).transpose(order) for a in arrays]
     while views[0].ndim > 1 and all(_can_merge(view) for view in views):
         views = [view.reshape(-1, *view.shape[2:]) for view in views]
-    return share(lambda rows: work(*[view[rows] for view in views]), len(views[0]), first, CHUNK)
+    return share(lambda rows: work(*[view[rows] for view in views]), len(views[0]), first, chunk)
 
 
 def _can_merge(x: Array) -> bool:
@@ -59,11 +65,10 @@ def _can_merge(x: Array) -> bool:
 
 
 def apply(work: Callable[..., Any], *arrays: Array) -> Array:
-    """A new array, filled by `work(*chunks, out=chunk)`. It takes the memory order of the largest input."""
-    if len(arrays) == 1 or all(a.shape == arrays[0].shape for a in arrays):
-        shape = arrays[0].shape
-    else:
-        shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    """`work(*arrays)`, for a ufunc of one or two arrays, or the like. It takes the memory order of the largest input."""
+    if arrays[0].size < WORTH_SHARING > arrays[-1].size or backend.on_gpu(arrays[0]):
+        return work(*arrays)
+    shape = np.broadcast_shapes(*[a.shape for a in arrays])
     model = next((a for a in arrays if a.shape == shape and 0 not in a.strides), None)
     if model is None or model.flags.c_contiguous:
         out = empty(shape, arrays[0])
@@ -84,7 +89,7 @@ def contiguous(x: Array) -> Array:
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
     """The sum over these axes. Summing the slow axes of a large array, as for a bias, is a product with ones."""
-    if x.size >= WORTH_SHARING and x.dtype.kind == "f" and not backend.on_gpu(x):
+    if x.size >= CHUNK // 4 and x.dtype.kind == "f" and not backend.on_gpu(x):
         kept = [axis for axis in range(x.ndim) if axis not in axes]
         ordered = x.transpose([axis for axis in memory_order(x) if axis in axes] + kept)
         shape = ordered.shape[len(axes) :]
@@ -92,7 +97,7 @@ def total(x: Array, axes: tuple[int, ...]) -> Array:
             matrix = ordered.reshape(-1, math.prod(shape))
             parts = share(lambda rows: np.ones(rows.stop - rows.start, x.dtype) @ matrix[rows], len(matrix), x)
             return np.sum(parts, axis=0).reshape(shape)
-    return x.sum(axis=axes)
+    return x.sum(axes)
 
 
 def add_up(arrays: Iterable[Array]) -> Array:
@@ -107,10 +112,10 @@ def add_up(arrays: Iterable[Array]) -> Array:
 _ZEROS = np.zeros(CHUNK, np.float32)
 
 
-def positive_part(x: Array, out: Array) -> None:
+def positive_part(x: Array, out: Array | None = None) -> Array:
     """max(x, 0). NumPy's maximum is several times as fast against an array as against a number."""
-    like_zeros = isinstance(x, np.ndarray) and x.dtype == _ZEROS.dtype and x.size <= CHUNK
-    backend.array_module(x).maximum(x, _ZEROS[: x.size].reshape(x.shape) if like_zeros else 0, out=out)
+    like_zeros = isinstance(x, np.ndarray) and x.dtype == _ZEROS.dtype and x.size <= CHUNK and x.flags.c_contiguous
+    return backend.array_module(x).maximum(x, _ZEROS[: x.size].reshape(x.shape) if like_zeros else 0, out=out)
 
 
 def sum_of_squares(x: Array) -> Any:

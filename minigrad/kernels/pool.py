@@ -72,14 +72,19 @@ def _winners(x: Array, y: Array, window: Window, rows: slice) -> Iterator[tuple[
 
 def _scatter(parts: Callable[[slice], Iterator[tuple[Region, Array]]], y: Array, image: Pair, window: Window) -> Array:
     """An image that is the sum of `parts(rows)`, each some pixels and their values, over all rows of y."""
-    x = elementwise.zeros((*image, *y.shape[2:]), y)
+    shape = (*image, *y.shape[2:])
+    tiled = window == Window(window.size, window.size) and image == (
+        len(y) * window.size[0],
+        y.shape[1] * window.size[1],
+    )
+    x = elementwise.empty(shape, y) if tiled else elementwise.zeros(shape, y)
 
     def work(rows: slice) -> None:
         for pixels, values in parts(rows):
-            x[pixels] += values
+            if tiled:  # each pixel is in just one window
+                x[pixels] = values
+            else:
+                x[pixels] += values
 
-    if window.size[0] <= window.stride[0]:
-        elementwise.share(work, len(y), x)
-    else:
-        work(slice(0, len(y)))  # windows overlap, so two threads could add to one pixel
+    elementwise.share(work, len(y), x, overlap=(window.size[0] - 1) // window.stride[0])
     return from_hwnc(x)

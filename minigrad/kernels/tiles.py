@@ -11,7 +11,7 @@ import numpy as np
 from minigrad.kernels import memory, threads
 
 POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # small and well spread, which keeps rounding errors low
-RUN = 1 << 16  # elements that one transform works on, to stay in a core's cache
+RUN = 1 << 18  # elements that one transform works on: more would leave the cache, fewer would queue for the GIL
 
 
 class Transforms(NamedTuple):

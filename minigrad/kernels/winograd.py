@@ -10,17 +10,19 @@ The functions have the signatures of `im2col`'s.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from minigrad.kernels import elementwise, memory, threads, tiles
+from minigrad.config import Config
+from minigrad.kernels import elementwise, filter_cache, memory, threads, tiles
 from minigrad.kernels.tiles import Run
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
 FILTER_COST = 50  # transforming the filters and reading them takes as long as the products of this many tiles
 WIDE = 256 * 128  # C·K from which the transformed filters outgrow the cache
-LARGE_BLOCK = 1 << 23  # elements in the transformed tiles of a block that all threads work on
+LARGE_BLOCK = 1 << 24  # elements in the transformed tiles of a block that all threads work on
 
 
 def suits(window: Window) -> bool:
@@ -29,29 +31,52 @@ def suits(window: Window) -> bool:
 
 def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
     plan = Plan(window.positions(x.shape[2:]), len(x), w.shape[:2], x.dtype)
-    u = _mix(plan.GG, to_hwck(w).reshape(9, w.shape[1], -1))
+    transform = partial(_transform_filters, plan.GG, w)
+    if plan.together and not Config.enable_backprop:
+        u = filter_cache.kept(w, plan.m, transform)
+    else:
+        filter_cache.forget(w)  # in training they are about to change
+        u = transform()
     return plan.convolve(to_hwnc(x), u, b, window.pad)
 
 
 def input_gradient(gy: np.ndarray, w: np.ndarray, image: Pair, window: Window) -> np.ndarray:
     """A convolution of gy with the filters turned by 180°, and with their input and output channels swapped."""
     plan = Plan(image, len(gy), w.shape[:2], gy.dtype)
-    u = _mix(plan.GG[:, ::-1], to_hwck(w).reshape(9, w.shape[1], -1))
-    return plan.convolve(to_hwnc(gy), u.swapaxes(1, 2), None, (2 - window.pad[0], 2 - window.pad[1]))
+    u = _transform_filters(plan.GG[:, ::-1], w)
+    return plan.convolve(to_hwnc(gy), u.swapaxes(1, 2), None, _full_padding(window))
 
 
 def filter_gradient(x: np.ndarray, gy: np.ndarray, window: Window) -> np.ndarray:
-    """The same steps backwards: gw = Gᵀ [ Σ over tiles of (Bᵀ d B) ⊙ (A gy Aᵀ) ] G."""
-    plan = Plan(gy.shape[2:], len(x), (gy.shape[1], x.shape[1]), x.dtype)
-    x, gy = to_hwnc(x), to_hwnc(gy)
+    return gradients(x, None, gy, window)[1]
+
+
+def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Window) -> tuple[Any, np.ndarray]:
+    """The gradients of the input (if `w` is given) and of the filters, which share the transform of gy.
+
+    The input's gradient is Aᵀ[(G w̃ Gᵀ) ⊙ (Bᵀ gy B)]A, where w̃ is w turned by 180°. Run that backwards from x to w̃,
+    and the gradient of w̃ is Gᵀ[Σ over tiles of (A x Aᵀ) ⊙ (Bᵀ gy B)]G.
+    """
+    plan = Plan(x.shape[2:], len(x), (gy.shape[1], x.shape[1]), x.dtype)
+    x, gy, turned, pad = to_hwnc(x), to_hwnc(gy), plan.GG[:, ::-1], _full_padding(window)
+    u = None if w is None else _transform_filters(turned, w).swapaxes(1, 2)
+    gx = None if w is None else memory.empty(x.shape, x.dtype)
 
     def product(block: list[Run]) -> np.ndarray:
-        v, d = plan.spread("v", x, plan.B.T, window.pad, block), plan.spread("p", gy, plan.A, (0, 0), block)
-        return _multiply(v.swapaxes(1, 2), d, memory.empty((len(v), x.shape[3], gy.shape[3]), x.dtype))
+        v = plan.spread("v", gy, plan.B.T, pad, block)
+        if u is not None and gx is not None:
+            plan.finish(v, u, None, block, gx)
+        d = plan.spread("p", x, plan.A, (0, 0), block)
+        return _multiply(d.swapaxes(1, 2), v, memory.empty((len(v), x.shape[3], gy.shape[3]), x.dtype))
 
     hands = [plan.blocks] if plan.together else threads.deal(plan.blocks)
     gu = elementwise.add_up(plan.each(lambda hand: elementwise.add_up(map(product, hand)), hands))
-    return from_hwck(_mix(plan.GG.T, gu).reshape(3, 3, *gu.shape[1:]))
+    return None if gx is None else from_hwnc(gx), from_hwck(_mix(turned.T, gu).reshape(3, 3, *gu.shape[1:]))
+
+
+def _full_padding(window: Window) -> Pair:
+    """The padding of gy that lets every output reach all the pixels that it read."""
+    return 2 - window.pad[0], 2 - window.pad[1]
 
 
 class Plan:
@@ -70,7 +95,7 @@ class Plan:
         self.A, self.B, self.GG = tiles.transforms(self.m, dtype)
         self.together = channels[0] * channels[1] >= WIDE
         runs = tiles.runs(size, self.m, batch * max(channels))
-        per_block = LARGE_BLOCK // (len(self.GG) * max(channels)) if self.together else max(channels)
+        per_block = LARGE_BLOCK // (len(self.GG) * max(channels)) if self.together else max(128, *channels)
         parts = threads.split(
             len(runs), per_block * len(runs) // count_tiles(self.m), 1 if self.together else threads.count()
         )
@@ -82,17 +107,15 @@ class Plan:
     def convolve(self, x: np.ndarray, u: np.ndarray, b: np.ndarray | None, pad: Pair) -> np.ndarray:
         """x (H, W, N, C) with transformed filters u (a·a, C, K), as (N, K, OH, OW)."""
         y = memory.empty((*self.size, self.batch, u.shape[2]), self.dtype)
-        back = np.ascontiguousarray(self.A.T)
-
-        def work(block: list[Run]) -> None:
-            v = self.spread("v", x, self.B.T, pad, block)
-            products = _multiply(v, u, self.buffer("p", block, u.shape[2]))
-            if b is not None:
-                products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
-            threads.run(lambda part: tiles.collect(part[1], back, part[0], y), self.by_run(products, block))
-
-        self.each(work, self.blocks)
+        self.each(lambda block: self.finish(self.spread("v", x, self.B.T, pad, block), u, b, block, y), self.blocks)
         return from_hwnc(y)
+
+    def finish(self, v: np.ndarray, u: np.ndarray, b: np.ndarray | None, block: list[Run], y: np.ndarray) -> None:
+        """Multiply a block's transformed tiles by the filters, and transform the products back into y."""
+        products, back = _multiply(v, u, self.buffer("p", block, u.shape[2])), np.ascontiguousarray(self.A.T)
+        if b is not None:
+            products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
+        threads.run(lambda part: tiles.collect(part[1], back, part[0], y), self.by_run(products, block))
 
     def spread(self, name: str, x: np.ndarray, t: np.ndarray, pad: Pair, block: list[Run]) -> np.ndarray:
         """The block's tiles of x, transformed by t, as (a·a, tiles·N, C)."""
@@ -119,6 +142,11 @@ def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
     points = [slice(None)] if threads.inside_job() else threads.split(len(a), 1)
     threads.run(lambda point: np.matmul(a[point], b[point], out=out[point]), points)
     return out
+
+
+def _transform_filters(matrix: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Filters (K, C, 3, 3) to (a·a, C, K)."""
+    return _mix(matrix, to_hwck(w).reshape(9, w.shape[1], -1))
 
 
 def _mix(matrix: np.ndarray, planes: np.ndarray) -> np.ndarray:

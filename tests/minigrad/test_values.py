@@ -29,6 +29,12 @@ def pairs(T):
             lambda *xs: T.conv2d(*xs, (2, 1), (3, 1), (1, 2)),
             [LARGE, (5, 24, 4, 3), (5,)],
         ),
+        "3x3 conv": (
+            lambda *xs: F.conv2d(*xs, pad=1),
+            lambda *xs: T.conv2d(*xs, padding=1),
+            [LARGE, (20, 24, 3, 3), (20,)],
+        ),
+        "pooling of an even size": (lambda x: F.pooling(x, 2, 2), lambda x: T.max_pool2d(x, 2, 2), [(4, 24, 48, 38)]),
         "max pooling": (lambda x: F.pooling(x, 2, 2), lambda x: T.max_pool2d(x, 2, 2), [LARGE]),
         "overlapping pooling": (lambda x: F.pooling(x, 3, 2, 1), lambda x: T.max_pool2d(x, 3, 2, 1), [LARGE]),
         "average pooling": (lambda x: F.average_pooling(x, 3, 2, 1), lambda x: T.avg_pool2d(x, 3, 2, 1), [LARGE]),

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import minigrad
-from minigrad.kernels import im2col, strips, winograd
+import minigrad.layers as L
+from minigrad.kernels import filter_cache, im2col, strips, winograd
 from minigrad.kernels.selector import conv_kernel
 from minigrad.kernels.windows import Window
 from tests.helpers import relative_error
@@ -34,6 +35,10 @@ def assert_matches_im2col(kernel, rng, images, filters, window):
         result = getattr(kernel, name)(*[a.astype("f") if isinstance(a, np.ndarray) else a for a in arguments])
         assert result.dtype == np.float32
         assert relative_error(result, getattr(im2col, name)(*arguments)) < 2e-5, name
+    if kernel is winograd:
+        gx, gw = winograd.gradients(x.astype("f"), w.astype("f"), gy.astype("f"), window)
+        assert relative_error(gx, im2col.input_gradient(gy, w, images[2:], window)) < 2e-5
+        assert relative_error(gw, im2col.filter_gradient(x, gy, window)) < 2e-5
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -81,3 +86,24 @@ def test_the_kernel_is_picked_by_shape_unless_im2col_is_forced():
     assert conv_kernel(x, 3, plain) is conv_kernel(x, 64, plain._replace(stride=(2, 2))) is strips
     with minigrad.using_config("force_im2col", True):
         assert conv_kernel(x, 64, plain) is im2col
+
+
+def test_kept_filters_are_used_again_but_never_after_a_change(rng, monkeypatch):
+    layer, x = L.Conv2d(256, 3, pad=1, in_channels=128, rng=rng), rng.standard_normal((1, 128, 5, 5), np.float32)
+    early_view, transforms, original = layer.W.data[7], [], winograd._transform_filters
+    monkeypatch.setattr(winograd, "_transform_filters", lambda *args: transforms.append(1) or original(*args))
+
+    def predict():
+        with minigrad.no_grad():
+            y = layer(x)
+        assert relative_error(y, im2col.output(x, layer.W.data, layer.b.data, layer.window)) < 2e-5
+        return len(transforms)
+
+    assert [predict(), predict()] == [1, 1]
+    early_view[3, 1, 2] = 50
+    assert [predict(), predict()] == [2, 2]
+    layer.W.data = layer.W.data[:, :, ::-1]
+    assert predict() == 3
+    kept = len(filter_cache._entries)
+    layer.W.data = None
+    assert len(filter_cache._entries) == kept - 1
