@@ -10,7 +10,7 @@ SHORTEST = 0.02  # seconds that a timing lasts at least
 LONG = 0.5  # seconds beyond which a call needs no warm-up of its own
 # Relative, for the first call and the second. Between them comes an update, where Adam and AdaGrad turn the rounding
 # of a gradient near zero into a whole step.
-TOLERANCES = 2e-4, 5e-3
+TOLERANCES = 2e-4, 1e-3
 
 
 def arrays(result):
