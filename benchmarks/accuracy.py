@@ -3,7 +3,7 @@
 The figures in the docs:   python benchmarks/accuracy.py DATA --minutes 5 --seeds 0 1 2 --split val
 An experiment:             python benchmarks/accuracy.py DATA --epochs 40 --fold 0 --set lr=0.004 >> log &
 
-Experiments use `--fold`, or a split that is never reported, and `--epochs`, which other work on the machine cannot sway.
+Experiments use `--fold`, or a split that is never reported, and `--epochs`, which other work cannot sway.
 """
 
 import argparse

@@ -117,7 +117,7 @@ def test_the_classic_recipe_matches_pytorch_for_ten_steps(torch, oracles, real_d
     twin = twin.to(memory_format=torch.channels_last)
     optimizer, their_optimizer = recipe.optimizer(model), torch.optim.Adagrad(twin.parameters(), 1e-4, eps=1e-8)
     photos, errors = Photos(read_dataset(real_data / "toy-cars", "car").split("train"), 224), []
-    for samples in itertools.islice(training_batches(photos, partial(recipe.sample, size=224), 10, seed=0), 10):
+    for samples in itertools.islice(training_batches(photos, partial(recipe.sample, size=224), 10, 0, fill=False), 10):
         images, truths = model.as_batch([image for image, _ in samples]), [boxes for _, boxes in samples]
         loss = sum(model.losses(model(images), truths).values())
         expected = oracles.grid_loss(twin(torch.tensor(images)), torch.tensor(np.stack(list(map(encode, truths)))))

@@ -1,6 +1,7 @@
 """Batches for training, decoded and augmented on threads while the step before them runs."""
 
 import itertools
+import math
 import os
 import threading
 from collections import deque
@@ -55,25 +56,27 @@ Augmenter = Callable[[Callable[[], Sample], np.random.Generator], Sample]
 
 
 def training_batches(
-    photos: Photos, augment: Augmenter, batch: int, seed: int, workers: int | None = None
+    photos: Photos, augment: Augmenter, batch: int, seed: int, fill: bool = True, workers: int | None = None
 ) -> Iterator[list[Sample]]:
-    """Batches without end, epoch after epoch. The last of each epoch may be smaller.
+    """Batches without end, epoch after epoch.
 
     `augment(draw, rng)` makes a sample: `draw()` gives the photo whose turn it is and, if called again, random ones.
-    All randomness comes from (seed, epoch, photo), so the samples are the same for any number of workers.
+    With `fill`, an epoch's last batch is filled up with repeats, since a batch of one or two upsets batch norm.
+    All randomness comes from (seed, epoch, turn), so the samples are the same for any number of workers.
     """
+    length = math.ceil(len(photos) / batch) * batch if fill else len(photos)
 
-    def plan() -> Iterator[tuple[int, list[int]]]:
+    def plan() -> Iterator[list[tuple[int, int, int]]]:
         for epoch in itertools.count():
-            order = np.random.default_rng([seed, 0, epoch]).permutation(len(photos)).tolist()
-            yield from ((epoch, order[start : start + batch]) for start in range(0, len(order), batch))
+            order = np.resize(np.random.default_rng([seed, 0, epoch]).permutation(len(photos)), length)
+            turns = [(epoch, turn, int(index)) for turn, index in enumerate(order)]
+            yield from (turns[start : start + batch] for start in range(0, length, batch))
 
-    def sample(epoch: int, index: int) -> Sample:
-        rng = np.random.default_rng([seed, 1, epoch, index])
-        turns = [index]
-        return augment(lambda: photos[turns.pop() if turns else int(rng.integers(len(photos)))], rng)
+    def sample(epoch: int, turn: int, index: int) -> Sample:
+        rng, first = np.random.default_rng([seed, 1, epoch, turn]), [index]
+        return augment(lambda: photos[first.pop() if first else int(rng.integers(len(photos)))], rng)
 
-    return ahead(lambda job: [sample(job[0], index) for index in job[1]], plan(), workers)
+    return ahead(lambda turns: [sample(*turn) for turn in turns], plan(), workers)
 
 
 def ahead(work: Callable[[In], Out], jobs: Iterable[In], workers: int | None = None) -> Iterator[Out]:

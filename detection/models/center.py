@@ -126,6 +126,10 @@ def assign(truth: Boxes, centres: np.ndarray, image: int = 0) -> Positives:
     nearness *= nearness >= cutoff
     cell = np.flatnonzero(nearness.any(axis=0))
     owner = nearness[:, cell].argmax(axis=0) if len(cell) else cell
+    for left_out in np.setdiff1d(np.arange(len(truth)), owner):  # it shares its centre with a larger object
+        spare = nearness[left_out, cell] * (np.bincount(owner)[owner] > 1)
+        if spare.any():
+            owner[spare.argmax()] = left_out
     near = nearness[owner, cell]
     share, boost = near / np.bincount(owner, near)[owner], CELLS_AN_OBJECT / np.bincount(owner)[owner]
     return Positives(np.full_like(cell, image), cell, truth.xyxy[owner], truth.labels[owner], share, boost)

@@ -15,6 +15,7 @@ from minigrad import optimizers
 class Recipe:
     name: str
     batch: int
+    fills_batches = True  # else an epoch's last batch may be smaller
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         """Get a new model ready to train, and make its optimiser."""
@@ -26,7 +27,7 @@ class Recipe:
 
     def lr_factor(self, step: int, progress: float) -> float:
         """The learning rate as a share of its peak, at this step and this share of the run."""
-        return optimizers.warmup(step, 10) * optimizers.cosine_decay(progress)
+        return 1.0
 
     def epochs(self, photos: int, on_gpu: bool) -> int:
         """How long to train when the user does not say."""
@@ -42,7 +43,7 @@ def epochs_to_see(pictures: int, photos: int, on_gpu: bool) -> int:
 class ClassicGrid(Recipe):
     """The original recipe of `grid`, kept exact: every layer, AdaGrad at a constant rate, and nine augmentations."""
 
-    name, batch = "classic", 10
+    name, batch, fills_batches = "classic", 10, False
     steps: list[tuple[augment.Step, float]] = [
         (augment.greyscale, 0.2),
         (augment.jitter_colour, 0.4),
@@ -61,9 +62,6 @@ class ClassicGrid(Recipe):
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
         return augment.apply(self.steps, augment.resize(draw(), (size, size)), rng)
 
-    def lr_factor(self, step: int, progress: float) -> float:
-        return 1.0
-
     def epochs(self, photos: int, on_gpu: bool) -> int:
         return 200
 
@@ -72,23 +70,27 @@ class ModernGrid(Recipe):
     """`grid` in minutes: early stages frozen, Adam with warm-up and decay, and small batches for many steps."""
 
     name, batch = "modern", 4
-    lr, new_layers_lr, frozen_stages, beta2 = 1e-4, 1.0, 3, 0.999
-    plain = False
-    steps = [step for step in ClassicGrid.steps if step[0] not in (augment.shrink, augment.flip)]
+    lr, backbone_lr, frozen_stages = 2e-4, 1.5, 3  # the backbone's rate is a multiple of the new layers'
+    prior = 3 / 49  # the objectness that every cell starts with
+    steps: list[tuple[augment.Step, float]] = [
+        (augment.mirror, 0.5),
+        (partial(augment.jitter_colour, strength=0.2), 0.5),
+    ]
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         model.backbone.freeze_stages(self.frozen_stages)
+        model.backbone.freeze_norms()
         model.head.W.data *= 0.1  # so that the sigmoids start where they are steep
-        optimizer = optimizers.Adam(self.lr, beta2=self.beta2).setup(model)
-        optimizer.scale_lr(model.hidden, self.new_layers_lr)
-        optimizer.scale_lr(model.head, self.new_layers_lr)
+        model.head.b.data[0] = math.log(self.prior / (1 - self.prior))
+        optimizer = optimizers.Adam(self.lr, beta2=0.99).setup(model)
+        optimizer.scale_lr(model.backbone, self.backbone_lr)
         return optimizer
 
+    def lr_factor(self, step: int, progress: float) -> float:
+        return optimizers.warmup(step, 10) * optimizers.cosine_decay(progress)
+
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
-        steps = (
-            [(augment.mirror, 0.5), (partial(augment.jitter_colour, strength=0.2), 0.5)] if self.plain else self.steps
-        )
-        return augment.apply(steps, augment.zoom_and_shift(draw(), rng, size), rng)
+        return augment.apply(self.steps, augment.zoom_and_shift(draw(), rng, size), rng)
 
     def epochs(self, photos: int, on_gpu: bool) -> int:
         return 200 if on_gpu else epochs_to_see(3000, photos, on_gpu)

@@ -6,7 +6,7 @@ import time
 from detection.errors import InputError
 
 CHECKS = 20  # the most times that a run is scored
-CHECK_SHARE = 0.04  # of a timed run that may go to scoring before the end
+CHECK_SHARE = 0.04  # of a run that may go to scoring before the end
 CLOSING_SECONDS = 3.0  # for saving and drawing at the end
 
 
@@ -17,15 +17,17 @@ class Schedule:
         self.steps = None if epochs is None else epochs * steps_an_epoch
         self.seconds = math.inf if minutes is None else 60 * minutes
         self.started = started
-        self.checks = CHECKS
-        self.begin(scoring_seconds=0)
+        self.begin()
 
-    def begin(self, scoring_seconds: float) -> None:
-        """Training starts now. Time is set aside for the last scoring and the files that follow it."""
+    def begin(self, scoring_seconds: float = 0, scoring_steps: float = 0) -> None:
+        """Training starts now. Time is set aside for the last scoring and the files that follow it.
+
+        What a scoring costs settles how often it is done: in seconds for a timed run, and in steps for another.
+        """
         self.first_step = time.monotonic()
         self.last_step = self.started + self.seconds - 1.5 * scoring_seconds - CLOSING_SECONDS
-        if self.steps is None and scoring_seconds:
-            self.checks = min(CHECKS, 1 + int(CHECK_SHARE * self.seconds / scoring_seconds))
+        length, cost = (self.seconds, scoring_seconds) if self.steps is None else (self.steps, scoring_steps)
+        self.checks = min(CHECKS, 1 + int(CHECK_SHARE * length / cost)) if cost else CHECKS
 
     def progress(self, step: int) -> float:
         """From 0 before the first step to 1 when there are no more."""

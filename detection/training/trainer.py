@@ -69,7 +69,7 @@ class Trainer:
         peak, progress = optimizer.lr, 0.0
         augment = partial(self.recipe.sample, size=self.model.size)
         with ProgressBar() as bar:
-            for samples in training_batches(self.train, augment, self.batch, self.seed):
+            for samples in training_batches(self.train, augment, self.batch, self.seed, self.recipe.fills_batches):
                 if self.step == 0:
                     pictures.draw_batch(self.folder, samples, self.model.classes)
                 optimizer.lr = peak * self.recipe.lr_factor(self.step, progress)
@@ -105,7 +105,10 @@ class Trainer:
         say(f"Training {self.model.name} on {len(self.train)} photos for {length}; {len(self.val)} others score it")
         for warning in self.model.warnings(self.train.records):
             say(warning)
-        self.schedule.begin(self.time_scoring() if self.config["minutes"] else 0)
+        if self.config["minutes"]:
+            self.schedule.begin(scoring_seconds=self.time_scoring())
+        else:
+            self.schedule.begin(scoring_steps=len(self.val) / self.batch / 3)  # a step is about three forward passes
 
     def time_scoring(self) -> float:
         """Seconds that one scoring will take. If that would eat up a short run, fewer photos are scored."""

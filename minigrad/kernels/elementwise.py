@@ -65,7 +65,7 @@ def _can_merge(x: Array) -> bool:
 
 
 def apply(work: Callable[..., Any], *arrays: Array) -> Array:
-    """`work(*arrays)`, for a ufunc of one or two arrays, or the like. It takes the memory order of the largest input."""
+    """`work(*arrays)`, for a ufunc of one or two arrays. The result has the memory order of the larger."""
     if arrays[0].size < WORTH_SHARING > arrays[-1].size or backend.on_gpu(arrays[0]):
         return work(*arrays)
     shape = np.broadcast_shapes(*[a.shape for a in arrays])

@@ -58,10 +58,10 @@ def test_samples_follow_the_seed_and_not_the_workers(scenes, recipe):
     photos = Photos(read_dataset(scenes).split("train"), 64)
 
     def pixels(seed, workers):
-        batches = training_batches(photos, partial(recipe.sample, size=64), 4, seed, workers)
+        batches = training_batches(photos, partial(recipe.sample, size=64), 4, seed, recipe.fills_batches, workers)
         return [[sample.image.tobytes() for sample in batch] for batch in itertools.islice(batches, 6)]
 
-    assert [len(batch) for batch in pixels(0, 1)] == [4, 4, 2, 4, 4, 2]
+    assert [len(batch) for batch in pixels(0, 1)] == [4, 4, 4 if recipe.fills_batches else 2] * 2
     assert pixels(0, 1) == pixels(0, 3) != pixels(1, 1)
 
 

@@ -25,6 +25,11 @@ def test_every_object_gets_cells_near_its_centre_and_an_equal_share():
         assert np.abs(CENTRES[positives.cell[own]] - (box[:2] + box[2:]) / 2).max() <= 40
 
 
+def test_two_objects_with_one_centre_both_get_cells():
+    positives = assign(Boxes([[10, 10, 110, 110], [45, 45, 75, 75]], [0, 1]), CENTRES)
+    assert set(positives.label.tolist()) == {0, 1}
+
+
 def test_iou_and_giou(rng):
     a, b = (np.sort(rng.uniform(0, 50, (20, 2, 2)), axis=1).reshape(-1, 4) for _ in range(2))
     np.testing.assert_allclose(overlap(Variable(a), b)[0].data, np.diag(iou(a, b)), atol=1e-6)
