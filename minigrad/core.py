@@ -223,6 +223,6 @@ class BackwardPass:
         array = gradient.data
         memory = id(array if array.base is None else array.base)
         if memory in self.handed_out or 0 in array.strides:
-            return gradient * 1
+            return gradient.astype(gradient.dtype)  # a copy
         self.handed_out.add(memory)
         return gradient

@@ -60,7 +60,7 @@ class Optimizer:
         self.states[param] = [backend.beside(state, w) for state in states]  # the model may have changed device
         self.steps[param] = self.steps.get(param, 0) + 1
         rule = partial(self.rule, param, float(self.lr) * self.lr_factors.get(param, 1))
-        elementwise.each_chunk(rule, w, _gradient(param), *self.states[param])
+        elementwise.each_chunk(rule, w, _gradient(param), *self.states[param], chunk=elementwise.CHUNK)
 
 
 def _with_gradients(params: Iterable[Parameter]) -> list[Parameter]:

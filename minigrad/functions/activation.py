@@ -6,9 +6,10 @@ from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.config import Config
 from minigrad.core import Variable, as_variable
-from minigrad.functions.arithmetic import exp, maximum
+from minigrad.functions.arithmetic import exp
 from minigrad.functions.op import Op, Operand
 from minigrad.kernels import elementwise
+from minigrad.kernels.elementwise import positive_part
 
 LEAST_SLOPE = 1e-15
 
@@ -19,7 +20,7 @@ class ReLU(Op):
     reads_output = True
 
     def forward(self, x: Array) -> Array:
-        return elementwise.apply(elementwise.positive_part, x)
+        return elementwise.apply(positive_part, x)
 
     def backward(self, gy: Variable) -> Variable:
         return WherePositive()(gy, self.output().data)
@@ -44,11 +45,18 @@ class Sigmoid(Op):
     reads_output = True
 
     def forward(self, x: Array) -> Array:
-        xp = array_module(x)
-        return xp.exp(xp.minimum(x, 0)) / (1 + xp.exp(-xp.abs(x)))  # no exponent is positive, so nothing overflows
+        return elementwise.apply(_sigmoid, x)
 
     def backward(self, gy: Variable) -> Variable:
         return gy * sigmoid_slope(self.output())
+
+
+def _sigmoid(x: Array, out: Array | None = None) -> Array:
+    xp = array_module(x)
+    with np.errstate(over="ignore"):  # e⁻ˣ may overflow to ∞, which rightly gives 0
+        denominator = xp.exp(xp.negative(x, out=out), out=out)
+    denominator += 1
+    return xp.divide(1, denominator, out=out)
 
 
 def sigmoid_slope(y: Variable) -> Variable:
@@ -57,7 +65,7 @@ def sigmoid_slope(y: Variable) -> Variable:
     Binary cross-entropy's gradient divides by this and the sigmoid's multiplies by it. With one floor for both they
     still cancel where y has rounded to 0 or 1, so a confident mistake keeps its gradient.
     """
-    return maximum(y * (1 - y), LEAST_SLOPE)
+    return y * (1 - y) + LEAST_SLOPE
 
 
 class Softplus(Op):
@@ -67,24 +75,43 @@ class Softplus(Op):
 
     def forward(self, x: Array) -> Array:
         xp = array_module(x)
-        return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
+        return elementwise.apply(lambda x, out=None: xp.add(positive_part(x), xp.log1p(xp.exp(-xp.abs(x))), out=out), x)
 
     def backward(self, gy: Variable) -> Variable:
         return gy * sigmoid(self.inputs[0])
 
 
-class LogSoftmax(Op):
-    """y = x - ln Σ eˣ, and gx = gy - eʸ · Σ gy."""
+class Softmax(Op):
+    """y = eˣ / Σ eˣ, and gx = y · (gy - Σ y·gy)."""
 
     reads_output = True
 
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
+    def shifted(self, x: Array) -> Array:
+        """x less its largest value: the result is the same, and nothing overflows."""
+        x = elementwise.for_reducing(x, self.axis)
+        return x - x.max(axis=self.axis, keepdims=True)
+
     def forward(self, x: Array) -> Array:
-        xp = array_module(x)
-        shifted = x - x.max(axis=self.axis, keepdims=True)  # the same result, and nothing overflows
-        return shifted - xp.log(xp.exp(shifted).sum(axis=self.axis, keepdims=True))
+        y = array_module(x).exp(self.shifted(x))
+        y /= y.sum(axis=self.axis, keepdims=True)
+        return y
+
+    def backward(self, gy: Variable) -> Variable:
+        y = self.output()
+        weighted = y * gy
+        return weighted - y * weighted.sum(self.axis, keepdims=True)
+
+
+class LogSoftmax(Softmax):
+    """y = x - ln Σ eˣ, and gx = gy - eʸ · Σ gy."""
+
+    def forward(self, x: Array) -> Array:
+        xp, y = array_module(x), self.shifted(x)
+        y -= xp.log(xp.exp(y).sum(axis=self.axis, keepdims=True))
+        return y
 
     def backward(self, gy: Variable) -> Variable:
         return gy - exp(self.output()) * gy.sum(self.axis, keepdims=True)
@@ -107,7 +134,7 @@ def log_softmax(x: Operand, axis: int = 1) -> Variable:
 
 
 def softmax(x: Operand, axis: int = 1) -> Variable:
-    return exp(log_softmax(x, axis))
+    return Softmax(axis)(x)
 
 
 def dropout(x: Operand, dropout_ratio: float = 0.5, rng: np.random.Generator | None = None) -> Variable:

@@ -136,6 +136,22 @@ class Extreme(Op):
         return gy * chose_a if self.wants(0) else None, gy * ~chose_a if self.wants(1) else None
 
 
+class Clip(Op):
+    """The gradient passes where x is within the bounds."""
+
+    reads = ((0,),)
+
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = float(low), float(high)
+
+    def forward(self, x: Array) -> Array:
+        return apply(lambda x, out=None: x.clip(self.low, self.high, out=out), x)
+
+    def backward(self, gy: Variable) -> Variable:
+        x = self.inputs[0].data
+        return gy * ((x >= self.low) & (x <= self.high))
+
+
 def add(a: Operand, b: Operand) -> Variable:
     return Add()(a, b)
 
@@ -185,4 +201,4 @@ def minimum(a: Operand, b: Operand) -> Variable:
 
 
 def clip(x: Operand, x_min: float, x_max: float) -> Variable:
-    return minimum(maximum(x, x_min), x_max)
+    return Clip(x_min, x_max)(x)

@@ -8,8 +8,9 @@ from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.core import Variable, as_variable
 from minigrad.functions.activation import LogSoftmax, sigmoid, sigmoid_slope, softmax, softplus
-from minigrad.functions.arithmetic import log, maximum, minimum
+from minigrad.functions.arithmetic import clip, log, maximum
 from minigrad.functions.op import Op, Operand
+from minigrad.kernels import elementwise
 
 
 class BinaryCrossEntropy(Op):
@@ -32,7 +33,7 @@ class BinaryCrossEntropy(Op):
 
 
 class SoftmaxCrossEntropy(Op):
-    """y = -Σ ln softmax(x)[t] / N, and ∂y/∂x = (softmax(x) - one_hot(t)) / N."""
+    """y = -Σ ln p[t] / N, from log-probabilities ln p = log_softmax(x). ∂y/∂x = (p - one_hot(t)) / N."""
 
     reads = ((0,),)
 
@@ -40,13 +41,42 @@ class SoftmaxCrossEntropy(Op):
         self.labels = labels
 
     def forward(self, x: Array) -> Array:
-        picked = LogSoftmax(1).forward(x)[array_module(x).arange(len(x)), self.labels]
-        return -picked.sum() / max(1, len(x))
+        self.places = array_module(x).arange(len(x)), self.labels
+        return -LogSoftmax(1).forward(x)[self.places].sum() / max(1, len(x))
 
     def backward(self, gy: Variable) -> Variable:
-        x = self.inputs[0]
-        one_hot = backend.beside(self.labels, x.data)[:, None] == array_module(x.data).arange(x.shape[1])
-        return (softmax(x) - one_hot.astype(x.dtype)) * (gy / max(1, len(x)))
+        p = softmax(self.inputs[0])
+        one_hot = array_module(p.data).zeros_like(p.data)
+        one_hot[self.places] = 1
+        return (p - one_hot) * (gy / max(1, len(p)))
+
+
+class SumOfSquares(Op):
+    """y = Σ x², and ∂y/∂x = 2x."""
+
+    reads = ((0,),)
+
+    def forward(self, x: Array) -> Array:
+        return elementwise.sum_of_squares(x)
+
+    def backward(self, gy: Variable) -> Variable:
+        return self.inputs[0] * (gy + gy)
+
+
+class SmoothL1(Op):
+    """With c = clip(x, -beta, beta): y = Σ c·(x - c/2) / beta, and ∂y/∂x = c / beta."""
+
+    reads = ((0,),)
+
+    def __init__(self, beta: float) -> None:
+        self.beta = float(beta)
+
+    def forward(self, x: Array) -> Array:
+        c = x.clip(-self.beta, self.beta)
+        return (elementwise.total(c * x, tuple(range(x.ndim))) - elementwise.sum_of_squares(c) / 2) / self.beta
+
+    def backward(self, gy: Variable) -> Variable:
+        return clip(self.inputs[0], -self.beta, self.beta) * (gy / self.beta)
 
 
 def _matched(x: Operand, t: Any) -> tuple[Variable, Any]:
@@ -60,21 +90,23 @@ def _matched(x: Operand, t: Any) -> tuple[Variable, Any]:
 
 
 def _per_sample(losses: Variable) -> Variable:
-    return losses.sum() / max(1, len(losses) if losses.ndim else 1)
+    return losses.sum() / _batch_size(losses)
+
+
+def _batch_size(x: Variable) -> int:
+    return max(1, len(x)) if x.ndim else 1
 
 
 def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
     """Σ (x0 - x1)² / N."""
     x0, x1 = _matched(x0, x1)
-    return _per_sample((x0 - x1) ** 2)
+    return SumOfSquares()(x0 - x1) / _batch_size(x0)
 
 
 def smooth_l1_loss(x: Operand, t: Operand, beta: float = 1.0) -> Variable:
     """With d = |x - t|: d²/(2·beta) up to d = beta, then d - beta/2, so that a large error has a bounded gradient."""
     x, t = _matched(x, t)
-    distance = abs(x - t)
-    near = minimum(distance, beta)
-    return _per_sample(near * near / (2 * beta) + (distance - near) if beta else distance)
+    return SmoothL1(beta)(x - t) / _batch_size(x) if beta else _per_sample(abs(x - t))
 
 
 def binary_cross_entropy(p: Operand, t: Operand) -> Variable:
@@ -98,7 +130,9 @@ def sigmoid_focal_loss(
     x, t = _matched(x, t)
     losses = softplus(x) - x * t
     if gamma:
-        losses = losses * maximum(abs(sigmoid(x) - t), 1e-12) ** gamma  # at 0, a power below 1 is infinitely steep
+        error = sigmoid(x) - t
+        # At 0, a power below 1 is infinitely steep.
+        losses = losses * (error * error if gamma == 2 else (error * error + 1e-24) ** (gamma / 2))
     if alpha is not None:
         losses = losses * (alpha * t + (1 - alpha) * (1 - t))
     return _per_sample(losses if weight is None else losses * weight)

@@ -7,6 +7,7 @@ import numpy as np
 from minigrad import backend
 from minigrad.backend import Array
 from minigrad.core import Function, Variable, as_variable
+from minigrad.kernels import elementwise
 
 Operand = Variable | np.ndarray | float
 Number = int | float | np.generic
@@ -70,7 +71,7 @@ class Cast(Op):
     __call__ = Function.__call__
 
     def forward(self, x: Array) -> Array:
-        return x.astype(self.dtype)
+        return elementwise.copy(x) if x.dtype == self.dtype else x.astype(self.dtype)
 
     def backward(self, gy: Variable) -> Variable | None:
         return gy if gy.dtype.kind == "f" else None  # rounding to integers is flat

@@ -45,16 +45,21 @@ class Max(Reduction):
     reads, reads_output = ((0,),), True
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return x.max(axis=axes)
+        return _arranged(x, axes).max(axis=axes)
 
     def backward(self, gy: Variable) -> Variable:
-        chosen = self.inputs[0].data == self.output().data.reshape(self.kept_shape)
-        return gy.reshape(self.kept_shape) / chosen.sum(axis=self.axis, keepdims=True) * chosen
+        x = _arranged(self.inputs[0].data, _axes(self.axis, len(self.kept_shape)))
+        chosen = (x == self.output().data.reshape(self.kept_shape)).astype(gy.dtype)
+        return chosen * (gy.reshape(self.kept_shape) / chosen.sum(axis=self.axis, keepdims=True))
 
 
 class Min(Max):
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return x.min(axis=axes)
+        return _arranged(x, axes).min(axis=axes)
+
+
+def _arranged(x: Array, axes: tuple[int, ...]) -> Array:
+    return elementwise.for_reducing(x, axes[0]) if len(axes) == 1 else x
 
 
 def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:

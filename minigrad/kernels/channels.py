@@ -20,7 +20,7 @@ def affine(x: Array, scale: Array, shift: Array | None) -> Array:
         if shift is not None:
             into[part] += shift
 
-    elementwise.share(work, len(rows), x, elementwise.CHUNK)
+    elementwise.share(work, len(rows), x, 2 * elementwise.CHUNK)
     return y
 
 
@@ -35,7 +35,7 @@ def moments(x: Array) -> tuple[Array, Array]:
         deviation *= deviation
         return deviation.sum(axis=0)
 
-    sums = elementwise.add_up(elementwise.share(squares, len(rows), x, elementwise.CHUNK))
+    sums = elementwise.add_up(elementwise.share(squares, len(rows), x, 2 * elementwise.CHUNK))
     return mean, sums.reshape(repeats, -1).sum(axis=0) / count
 
 

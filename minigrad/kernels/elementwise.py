@@ -11,8 +11,10 @@ from minigrad import backend
 from minigrad.backend import Array
 from minigrad.kernels import memory, threads
 
-CHUNK = 1 << 16  # elements
-WORTH_SHARING = 1 << 17  # elements; a smaller array is done before another thread has woken up
+# All in elements.
+CHUNK = 1 << 16  # for work of many passes, which should find it in the cache
+PIECE = 1 << 19  # for work of one pass; with less, threads queue for the GIL. Anything smaller is not shared at all
+SHORT_AXIS = 100
 
 
 def memory_order(x: Array) -> list[int]:
@@ -25,7 +27,7 @@ def empty(shape: Sequence[int], like: Array, order: Sequence[int] | None = None)
     allocate = backend.array_module(like).empty if backend.on_gpu(like) else memory.empty
     if order is None:
         return allocate(tuple(shape), like.dtype)
-    return allocate(tuple(shape[axis] for axis in order), like.dtype).transpose(np.argsort(order).tolist())
+    return allocate(tuple(shape[axis] for axis in order), like.dtype).transpose(_inverse(order))
 
 
 def zeros(shape: Sequence[int], like: Array, order: Sequence[int] | None = None) -> Array:
@@ -34,12 +36,12 @@ def zeros(shape: Sequence[int], like: Array, order: Sequence[int] | None = None)
     return out
 
 
-def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = 8 * CHUNK, overlap: int = 0) -> list[Any]:
+def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = PIECE, overlap: int = 0) -> list[Any]:
     """Call `work` on slices of range(rows), each worth about `most` elements of `array`. A GPU takes all at once.
 
     If a row writes where the next `overlap` rows do, slices that are neighbours never run at the same time.
     """
-    if array.size < WORTH_SHARING or backend.on_gpu(array):
+    if array.size < min(2 * most, PIECE) or backend.on_gpu(array):
         return [work(slice(0, rows))]
     if overlap:
         slices = threads.split(rows, max(2 * overlap, most * rows // array.size // 2))
@@ -47,10 +49,10 @@ def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = 8 *
     return threads.run(work, threads.split(rows, most * rows // array.size, threads.count()))
 
 
-def each_chunk(work: Callable[..., Any], *arrays: Array, chunk: int = CHUNK) -> list[Any]:
+def each_chunk(work: Callable[..., Any], *arrays: Array, chunk: int = PIECE) -> list[Any]:
     """Call `work` on matching chunks of the arrays, which broadcast to the first. Its results, in order."""
     first = arrays[0]
-    if first.size < WORTH_SHARING or backend.on_gpu(first):
+    if first.size < min(2 * chunk, PIECE) or backend.on_gpu(first):
         return [work(*arrays)]
     order = memory_order(first)
     views = [(a if a.shape == first.shape else np.broadcast_to(a, first.shape)).transpose(order) for a in arrays]
@@ -66,7 +68,7 @@ def _can_merge(x: Array) -> bool:
 
 def apply(work: Callable[..., Any], *arrays: Array) -> Array:
     """`work(*arrays)`, for a ufunc of one or two arrays. The result has the memory order of the larger."""
-    if arrays[0].size < WORTH_SHARING > arrays[-1].size or backend.on_gpu(arrays[0]):
+    if max(arrays[0].size, arrays[-1].size) < CHUNK or backend.on_gpu(arrays[0]):
         return work(*arrays)
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
     model = next((a for a in arrays if a.shape == shape and 0 not in a.strides), None)
@@ -80,24 +82,40 @@ def apply(work: Callable[..., Any], *arrays: Array) -> Array:
 
 def contiguous(x: Array) -> Array:
     """`x` in C order, copied only if it is not."""
-    if x.flags.c_contiguous:
-        return x
-    out = empty(x.shape, x)
+    return x if x.flags.c_contiguous else copy(x, range(x.ndim))
+
+
+def copy(x: Array, order: Sequence[int] | None = None) -> Array:
+    out = empty(x.shape, x, memory_order(x) if order is None else order)
     each_chunk(backend.array_module(x).copyto, out, x)
     return out
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
-    """The sum over these axes. Summing the slow axes of a large array, as for a bias, is a product with ones."""
-    if x.size >= CHUNK // 4 and x.dtype.kind == "f" and not backend.on_gpu(x):
-        kept = [axis for axis in range(x.ndim) if axis not in axes]
-        ordered = x.transpose([axis for axis in memory_order(x) if axis in axes] + kept)
-        shape = ordered.shape[len(axes) :]
-        if ordered.flags.c_contiguous and 1 < math.prod(shape) <= CHUNK // 16:
-            matrix = ordered.reshape(-1, math.prod(shape))
-            parts = share(lambda rows: np.ones(rows.stop - rows.start, x.dtype) @ matrix[rows], len(matrix), x)
-            return np.sum(parts, axis=0).reshape(shape)
+    """The sum over these axes. Over the slowest or the fastest axes of a large array, it is a product with ones."""
+    if x.size < CHUNK // 4 or x.dtype.kind != "f" or backend.on_gpu(x):
+        return x.sum(axes)
+    summed, kept = [axis for axis in memory_order(x) if axis in axes], [a for a in range(x.ndim) if a not in axes]
+    shape = [x.shape[axis] for axis in kept]
+    outputs = math.prod(shape)
+    if outputs <= CHUNK // 16 and (slow := x.transpose(summed + kept)).flags.c_contiguous:
+        matrix = slow.reshape(-1, math.gcd(x.size, 1024) if outputs == 1 else outputs)
+        parts = share(lambda rows: _column_sums(matrix[rows]), len(matrix), x)
+        return np.reshape(parts, (-1, *shape)).sum(axis=0)
+    if x.size // outputs <= SHORT_AXIS and (fast := x.transpose(kept + summed)).flags.c_contiguous:
+        return (fast.reshape(outputs, -1) @ np.ones(x.size // outputs, x.dtype)).reshape(shape)
     return x.sum(axes)
+
+
+def _column_sums(matrix: np.ndarray) -> np.ndarray:
+    return np.ones(len(matrix), matrix.dtype) @ matrix if matrix.shape[1] > 1 else matrix.sum(axis=0)
+
+
+def for_reducing(x: Array, axis: int) -> Array:
+    """`x`, copied so that this axis is the slowest if it is short and the fastest: NumPy pays for each run along it."""
+    if x.size < CHUNK // 4 or x.shape[axis] > SHORT_AXIS or memory_order(x)[-1] != axis % x.ndim or backend.on_gpu(x):
+        return x
+    return np.moveaxis(contiguous(np.moveaxis(x, axis, 0)), 0, axis)
 
 
 def add_up(arrays: Iterable[Array]) -> Array:
@@ -109,15 +127,24 @@ def add_up(arrays: Iterable[Array]) -> Array:
     return result
 
 
-_ZEROS = np.zeros(CHUNK, np.float32)
+_ZEROS = np.zeros(PIECE, np.float32)
 
 
 def positive_part(x: Array, out: Array | None = None) -> Array:
     """max(x, 0). NumPy's maximum is several times as fast against an array as against a number."""
-    like_zeros = isinstance(x, np.ndarray) and x.dtype == _ZEROS.dtype and x.size <= CHUNK and x.flags.c_contiguous
-    return backend.array_module(x).maximum(x, _ZEROS[: x.size].reshape(x.shape) if like_zeros else 0, out=out)
+    like_zeros = isinstance(x, np.ndarray) and x.dtype == _ZEROS.dtype and x.size <= PIECE
+    return backend.array_module(x).maximum(x, _zeros_like(x) if like_zeros else 0, out=out)
 
 
 def sum_of_squares(x: Array) -> Any:
     flat = x.transpose(memory_order(x)).reshape(-1)
     return sum(share(lambda part: flat[part] @ flat[part], len(flat), flat))
+
+
+def _zeros_like(x: np.ndarray) -> np.ndarray:
+    order = memory_order(x)
+    return _ZEROS[: x.size].reshape(x.transpose(order).shape).transpose(_inverse(order))
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

@@ -5,7 +5,7 @@ use. That costs a fraction of a transform, and no change can go unnoticed.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from minigrad.kernels import elementwise
 
 class _Entry(NamedTuple):
     owner: weakref.ref  # its callback drops the entry when the filters are freed
-    variant: int
+    variant: Hashable
     filters: np.ndarray
     transformed: np.ndarray
 
@@ -23,7 +23,7 @@ class _Entry(NamedTuple):
 _entries: dict[int, _Entry] = {}
 
 
-def kept(w: np.ndarray, variant: int, transform: Callable[[], np.ndarray]) -> np.ndarray:
+def kept(w: np.ndarray, variant: Hashable, transform: Callable[[], np.ndarray]) -> np.ndarray:
     """`transform()`, or what it gave last time if `w` and the variant of the transform are as they were."""
     key, entry = id(w), _entries.get(id(w))
     if entry is None or entry.variant != variant or not _equal(entry.filters, w):
@@ -37,4 +37,4 @@ def forget(w: np.ndarray) -> None:
 
 
 def _equal(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.shape == b.shape and all(elementwise.each_chunk(np.array_equal, a, b, chunk=8 * elementwise.CHUNK))
+    return a.shape == b.shape and all(elementwise.each_chunk(np.array_equal, a, b))

@@ -6,6 +6,8 @@ from minigrad.backend import Array, array_module
 from minigrad.kernels import elementwise
 from minigrad.kernels.windows import Pair, Region, Window, from_hwnc, to_hwnc
 
+Part = tuple[Region, Array, Array | None]  # some pixels, their values, and a mask of those that count
+
 
 def maximum(x: Array, window: Window) -> Array:
     """The largest value in each window. The padding counts as -∞."""
@@ -22,9 +24,12 @@ def _combine(combine: Callable[..., Array], start: float, x: Array, positions: P
     y = elementwise.empty((*positions, *x.shape[2:]), x)
 
     def work(rows: slice) -> None:
-        strip = y[rows]
-        strip.fill(start)
-        for _, outputs, pixels in window.taps(x.shape[:2], rows, positions[1]):
+        strip, taps = y[rows], list(window.taps(x.shape[:2], rows, positions[1]))
+        if window.pad == (0, 0) and len(taps) > 1:  # with no padding, the first two places reach every output
+            combine(x[taps.pop(0)[2]], x[taps.pop(0)[2]], out=strip)
+        else:
+            strip.fill(start)
+        for _, outputs, pixels in taps:
             combine(strip[outputs], x[pixels], out=strip[outputs])
 
     elementwise.share(work, len(y), x)
@@ -35,8 +40,8 @@ def spread(y: Array, image: Pair, window: Window) -> Array:
     """The reverse of `total`: each value is added to all the pixels of its window."""
     y = to_hwnc(y)
 
-    def parts(rows: slice) -> Iterator[tuple[Region, Array]]:
-        return ((pixels, y[rows][outputs]) for _, outputs, pixels in window.taps(image, rows, y.shape[1]))
+    def parts(rows: slice) -> Iterator[Part]:
+        return ((pixels, y[rows][outputs], None) for _, outputs, pixels in window.taps(image, rows, y.shape[1]))
 
     return _scatter(parts, y, image, window)
 
@@ -45,8 +50,8 @@ def to_winners(values: Array, x: Array, y: Array, window: Window) -> Array:
     """Add each window's value to the pixel of x that gave its maximum y."""
     values, x, y = to_hwnc(values), to_hwnc(x), to_hwnc(y)
 
-    def parts(rows: slice) -> Iterator[tuple[Region, Array]]:
-        return ((pixels, values[rows][outputs] * won) for outputs, pixels, won in _winners(x, y, window, rows))
+    def parts(rows: slice) -> Iterator[Part]:
+        return ((pixels, values[rows][outputs], won) for outputs, pixels, won in _winners(x, y, window, rows))
 
     return _scatter(parts, values, x.shape[:2], window)
 
@@ -70,21 +75,22 @@ def _winners(x: Array, y: Array, window: Window, rows: slice) -> Iterator[tuple[
         yield outputs, pixels, won
 
 
-def _scatter(parts: Callable[[slice], Iterator[tuple[Region, Array]]], y: Array, image: Pair, window: Window) -> Array:
-    """An image that is the sum of `parts(rows)`, each some pixels and their values, over all rows of y."""
-    shape = (*image, *y.shape[2:])
-    tiled = window == Window(window.size, window.size) and image == (
-        len(y) * window.size[0],
-        y.shape[1] * window.size[1],
-    )
+def _scatter(parts: Callable[[slice], Iterator[Part]], y: Array, image: Pair, window: Window) -> Array:
+    """An image that is the sum of `parts(rows)` over all rows of y."""
+    xp, shape = array_module(y), (*image, *y.shape[2:])
+    tiled = window == Window(window.size, window.size)  # then no pixel is in two windows, and there is nothing to add
     x = elementwise.empty(shape, y) if tiled else elementwise.zeros(shape, y)
+    if tiled:
+        x[len(y) * window.size[0] :] = x[:, y.shape[1] * window.size[1] :] = 0  # the rim that no window reaches
 
     def work(rows: slice) -> None:
-        for pixels, values in parts(rows):
-            if tiled:  # each pixel is in just one window
+        for pixels, values, mask in parts(rows):
+            if not tiled:
+                x[pixels] += values if mask is None else values * mask
+            elif mask is None:
                 x[pixels] = values
             else:
-                x[pixels] += values
+                xp.multiply(values, mask, out=x[pixels])
 
     elementwise.share(work, len(y), x, overlap=(window.size[0] - 1) // window.stride[0])
     return from_hwnc(x)

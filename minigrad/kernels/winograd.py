@@ -10,7 +10,6 @@ The functions have the signatures of `im2col`'s.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,8 @@ from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck
 FILTER_COST = 50  # transforming the filters and reading them takes as long as the products of this many tiles
 WIDE = 256 * 128  # C·K from which the transformed filters outgrow the cache
 LARGE_BLOCK = 1 << 24  # elements in the transformed tiles of a block that all threads work on
+JOB = 1 << 24  # multiplications that are worth a turn at the GIL
+FEW_TILES, PANEL = 60, 32  # see `_in_panels`
 
 
 def suits(window: Window) -> bool:
@@ -31,12 +32,12 @@ def suits(window: Window) -> bool:
 
 def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
     plan = Plan(window.positions(x.shape[2:]), len(x), w.shape[:2], x.dtype)
-    transform = partial(_transform_filters, plan.GG, w)
     if plan.together and not Config.enable_backprop:
-        u = filter_cache.kept(w, plan.m, transform)
+        panel = PANEL if plan.tiles <= FEW_TILES and len(w) % PANEL == 0 else len(w)
+        u = filter_cache.kept(w, (plan.m, panel), lambda: _in_panels(_transform_filters(plan.GG, w), panel))
     else:
         filter_cache.forget(w)  # in training they are about to change
-        u = transform()
+        u = _transform_filters(plan.GG, w)
     return plan.convolve(to_hwnc(x), u, b, window.pad)
 
 
@@ -92,13 +93,12 @@ class Plan:
 
         self.size, self.batch, self.dtype = size, batch, dtype
         self.m = min(range(2, 7), key=lambda m: (m + 2) ** 2 * (count_tiles(m) + FILTER_COST))
+        self.tiles = count_tiles(self.m)
         self.A, self.B, self.GG = tiles.transforms(self.m, dtype)
         self.together = channels[0] * channels[1] >= WIDE
         runs = tiles.runs(size, self.m, batch * max(channels))
         per_block = LARGE_BLOCK // (len(self.GG) * max(channels)) if self.together else max(128, *channels)
-        parts = threads.split(
-            len(runs), per_block * len(runs) // count_tiles(self.m), 1 if self.together else threads.count()
-        )
+        parts = threads.split(len(runs), per_block * len(runs) // self.tiles, 1 if self.together else threads.count())
         self.blocks = [runs[part] for part in parts]
 
     def each(self, work: Callable[[Any], Any], jobs: list[Any]) -> list[Any]:
@@ -106,13 +106,13 @@ class Plan:
 
     def convolve(self, x: np.ndarray, u: np.ndarray, b: np.ndarray | None, pad: Pair) -> np.ndarray:
         """x (H, W, N, C) with transformed filters u (a·a, C, K), as (N, K, OH, OW)."""
-        y = memory.empty((*self.size, self.batch, u.shape[2]), self.dtype)
+        y = memory.empty((*self.size, self.batch, u[0].size // x.shape[3]), self.dtype)
         self.each(lambda block: self.finish(self.spread("v", x, self.B.T, pad, block), u, b, block, y), self.blocks)
         return from_hwnc(y)
 
     def finish(self, v: np.ndarray, u: np.ndarray, b: np.ndarray | None, block: list[Run], y: np.ndarray) -> None:
         """Multiply a block's transformed tiles by the filters, and transform the products back into y."""
-        products, back = _multiply(v, u, self.buffer("p", block, u.shape[2])), np.ascontiguousarray(self.A.T)
+        products, back = _multiply(v, u, self.buffer("p", block, y.shape[3])), np.ascontiguousarray(self.A.T)
         if b is not None:
             products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
         threads.run(lambda part: tiles.collect(part[1], back, part[0], y), self.by_run(products, block))
@@ -138,15 +138,26 @@ class Plan:
 
 
 def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """One matrix product a point. Nearly all the arithmetic is here."""
-    points = [slice(None)] if threads.inside_job() else threads.split(len(a), 1)
-    threads.run(lambda point: np.matmul(a[point], b[point], out=out[point]), points)
+    """One matrix product a point, or one a panel. Nearly all the arithmetic is here."""
+    into = out
+    if b.ndim == 4:
+        a, into = a[:, None], out.reshape(*out.shape[:2], b.shape[1], -1).swapaxes(1, 2)
+    points = threads.split(
+        len(a), len(a) if threads.inside_job() else JOB // (out[0].size * a.shape[-1]), threads.count()
+    )
+    threads.run(lambda some: np.matmul(a[some], b[some], out=into[some]), points)
     return out
 
 
 def _transform_filters(matrix: np.ndarray, w: np.ndarray) -> np.ndarray:
     """Filters (K, C, 3, 3) to (a·a, C, K)."""
     return _mix(matrix, to_hwck(w).reshape(9, w.shape[1], -1))
+
+
+def _in_panels(u: np.ndarray, width: int) -> np.ndarray:
+    """(a·a, C, K) as (a·a, K/width, C, width). BLAS reads a narrow matrix in place, where it would copy a wide one
+    first, and with few tiles that copy takes longer than the product."""
+    return elementwise.contiguous(u.reshape(*u.shape[:2], -1, width).swapaxes(1, 2))
 
 
 def _mix(matrix: np.ndarray, planes: np.ndarray) -> np.ndarray:

@@ -163,6 +163,9 @@ class ndarray:
     def astype(self, dtype, *, copy=True):
         return self if not copy and self.dtype == dtype else ndarray(self._host.astype(dtype))
 
+    def clip(self, min=None, max=None, out=None):
+        return ufunc(np.minimum)(ufunc(np.maximum)(self, min), max, out=out)
+
     def fill(self, value):
         self._host.fill(_operand(value))
 

@@ -7,7 +7,7 @@ import minigrad.functions as F
 import minigrad.layers as L
 from minigrad import DataLoader, DeviceError, Variable, backend, gradcheck, optimizers
 from minigrad.backend import on_gpu, to_cpu, to_gpu
-from minigrad.kernels.elementwise import WORTH_SHARING
+from minigrad.kernels.elementwise import PIECE
 from minigrad.models import Sequential
 from tests.helpers import relative_error
 from tests.minigrad.test_ops import CASES, case
@@ -67,7 +67,7 @@ def test_arrays_that_the_cpu_would_share_among_threads(rng):
         running = [backend.beside(np.ones(8), x.data) for _ in range(2)]
         return F.pooling(F.relu(F.batch_norm(F.conv2d(x, W, pad=1), b, b, *running)), 2, 2)
 
-    shapes = (WORTH_SHARING // (8 * 64 * 64), 8, 64, 64), (8, 8, 3, 3), (8,)
+    shapes = (PIECE // (8 * 64 * 64), 8, 64, 64), (8, 8, 3, 3), (8,)
     assert_same_on_both(f, [rng.standard_normal(shape) for shape in shapes])
 
 
