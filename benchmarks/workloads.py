@@ -129,7 +129,7 @@ def center_targets(x, truths):
     """The assignment of cells to objects, and the constants of the loss."""
     centres = center.cell_centres(x[:, :, :: center.STRIDE, :: center.STRIDE])
     positives, objects = center.assign_batch(truths, centres), max(1, sum(map(len, truths)))
-    weights = center.BOX_WEIGHT / objects, 1 / (objects * center.CELLS_AN_OBJECT * 0.7)
+    weights = center.BOX_WEIGHT / objects, 1 / (objects * center.CELLS_AN_OBJECT * center.USUAL_IOU)
     return centres[positives.cell], *positives, center.STRIDE, center.MAX_LOG_DISTANCE, *weights
 
 

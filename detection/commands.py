@@ -41,6 +41,8 @@ def predict(
 ) -> int:
     detector, failures = detection.load(checkpoint, device), []
     folder = Path(out) if out else None if as_json else Path("runs/predict")
+    if folder and folder.is_file():
+        raise InputError(f"{folder} is a file, not a folder")
 
     def fail(error: object) -> None:
         failures.append(error)

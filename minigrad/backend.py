@@ -62,3 +62,13 @@ def to_gpu(array: Any) -> Array:
 def beside(array: Any, other: Array) -> Array:
     """`array` on the device that holds `other`."""
     return to_gpu(array) if on_gpu(other) else to_cpu(array)
+
+
+def memory_id(array: Array) -> int:
+    """The same number for an array and all its views."""
+    return id(array if array.base is None else array.base)
+
+
+def is_writable(array: Array) -> bool:
+    """Whether each element can be changed on its own. CuPy has no read-only arrays, but it has broadcast ones."""
+    return 0 not in array.strides and (on_gpu(array) or array.flags.writeable)

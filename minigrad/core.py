@@ -89,10 +89,9 @@ class Variable:
         """
         if not self.requires_grad:
             raise RuntimeError("nothing to differentiate: this was computed under no_grad(), or from constants only")
-        seed = self.grad
+        seed, self.grad = self.grad, None
         if seed is None:
-            seed = as_variable(backend.array_module(self.data).ones_like(self.data))
-        self.grad = None
+            seed = Variable(backend.array_module(self.data).ones_like(self.data), requires_grad=create_graph)
         with using_config("enable_backprop", create_graph):
             BackwardPass(retain_grad, retain_graph or create_graph).run(Source.of(self), as_variable(seed))
 
@@ -134,34 +133,35 @@ class Function:
             self._record(inputs, outputs)
         return outputs if len(outputs) > 1 else outputs[0]
 
+    # The engine's own attributes start with an underscore, to leave names such as `time` free for a subclass.
     def _record(self, inputs: list[Variable], outputs: list[Variable]) -> None:
-        if hasattr(self, "sources"):
+        if hasattr(self, "_sources"):
             raise RuntimeError(f"this {type(self).__name__} is in a graph already: make a new one for each call")
-        self.time = next(self._clock)
-        self.sources = [Source.of(x) if x.requires_grad else None for x in inputs]
+        self._time = next(self._clock)
+        self._sources = [Source.of(x) if x.requires_grad else None for x in inputs]
         # Outputs point to their creator, so it points back weakly: without a cycle, a graph is freed at once.
-        self.results = [(weakref.ref(y), y.data.shape, y.data.dtype) for y in outputs]
-        self.inputs, self.output_arrays = self.keep(inputs, [y.data for y in outputs])
+        self._results = [(weakref.ref(y), y.data.shape, y.data.dtype) for y in outputs]
+        self.inputs, self._output_arrays = self._keep(inputs, [y.data for y in outputs])
         for slot, y in enumerate(outputs):
             y.creator, y.slot, y.requires_grad = self, slot, True
 
-    def keep(self, inputs: list[Variable], outputs: list[Array]) -> tuple[list[Any], list[Array]]:
+    def _keep(self, inputs: list[Variable], outputs: list[Array]) -> tuple[list[Any], list[Array]]:
         """What `backward` will need. Built-in ops keep less."""
         return inputs, outputs
 
     def wants(self, index: int) -> bool:
         """Whether anything needs the gradient of this input."""
-        return self.sources[index] is not None
+        return self._sources[index] is not None
 
     def output(self, slot: int = 0) -> Variable:
         """A kept output, in its place in the graph."""
-        y = Variable(self.output_arrays[slot])
+        y = Variable(self._output_arrays[slot])
         y.creator, y.slot = self, slot
         return y
 
     @property
     def outputs(self) -> list[Callable[[], Variable]]:
-        return [partial(self.output, slot) for slot in range(len(self.results))]
+        return [partial(Function.output, self, slot) for slot in range(len(self._results))]
 
 
 class BackwardPass:
@@ -174,6 +174,7 @@ class BackwardPass:
         self.handed_out: set[int] = set()
 
     def run(self, source: Source, seed: Variable) -> None:
+        self.handed_out.add(backend.memory_id(seed.data))  # it may be the caller's
         self.send(source, seed)
         while self.queue:
             self.step(heapq.heappop(self.queue)[1])
@@ -184,17 +185,17 @@ class BackwardPass:
             raise RuntimeError(f"an earlier backward() freed this graph at {name}: give that one retain_graph=True")
         gxs = function.backward(*self.output_gradients(function))
         gxs = gxs if isinstance(gxs, tuple | list) else [gxs]
-        if any(function.sources[len(gxs) :]):
-            raise RuntimeError(f"{name}.backward gave {len(gxs)} gradient(s) for {len(function.sources)} inputs")
+        if any(function._sources[len(gxs) :]):
+            raise RuntimeError(f"{name}.backward gave {len(gxs)} gradient(s) for {len(function._sources)} inputs")
         if not self.retain_graph:
-            del function.inputs, function.output_arrays
-        for source, gx in zip(function.sources, gxs):
+            del function.inputs, function._output_arrays
+        for source, gx in zip(function._sources, gxs):
             if source is not None and gx is not None:
                 self.send(source, as_variable(gx))
 
     def output_gradients(self, function: Function) -> list[Variable]:
         gys = self.gradients.pop(function)
-        for slot, (reference, shape, dtype) in enumerate(function.results):
+        for slot, (reference, shape, dtype) in enumerate(function._results):
             if gys[slot] is None:  # an output that nothing used
                 xp = backend.array_module(*[gy.data for gy in gys if gy is not None])
                 gys[slot] = as_variable(xp.zeros(shape, dtype))
@@ -213,16 +214,15 @@ class BackwardPass:
             origin.grad = self.unshared(gradient) if origin.grad is None else origin.grad + gradient
             return
         if origin not in self.gradients:
-            self.gradients[origin] = [None] * len(origin.results)
-            heapq.heappush(self.queue, (-origin.time, origin))
+            self.gradients[origin] = [None] * len(origin._results)
+            heapq.heappush(self.queue, (-origin._time, origin))
         total = self.gradients[origin][source.slot]
         self.gradients[origin][source.slot] = gradient if total is None else total + gradient
 
     def unshared(self, gradient: Variable) -> Variable:
         """A gradient that is safe to change in place. `a + b` sends one array both ways; `sum` repeats one number."""
-        array = gradient.data
-        memory = id(array if array.base is None else array.base)
-        if memory in self.handed_out or 0 in array.strides:
+        memory = backend.memory_id(gradient.data)
+        if memory in self.handed_out or not backend.is_writable(gradient.data):
             return gradient.astype(gradient.dtype)  # a copy
         self.handed_out.add(memory)
         return gradient

@@ -49,6 +49,8 @@ class DataLoader:
             raise StopIteration
         start = self.iteration * self.batch_size
         samples = [self.dataset[int(i)] for i in self.index[start : start + self.batch_size]]
+        if not isinstance(samples[0], tuple | list):
+            raise TypeError(f"a dataset's items must be tuples, such as (x, t), not {type(samples[0]).__name__}")
         self.iteration += 1
         stacks = tuple(np.stack(column) for column in zip(*samples))
         return tuple(map(backend.to_gpu, stacks)) if self.gpu else stacks

@@ -18,12 +18,12 @@ Self = TypeVar("Self", bound="Optimizer")
 
 
 class Optimizer:
-    """A subclass writes `rule`, which changes a weight and its state in place, given the gradient."""
+    """A subclass writes `rule`, which changes a weight and its state in place; or, as in the book, `update_one`."""
 
     state_size = 0  # arrays of state for each parameter, which start at zero
     rule: Callable[..., None]
 
-    def __init__(self, lr: float) -> None:
+    def __init__(self, lr: float = 0.01) -> None:
         self.lr = lr
         self.target: Layer | None = None
         self.hooks: list[Callable[[list[Parameter]], None]] = []
@@ -53,7 +53,7 @@ class Optimizer:
             self.update_one(param)
 
     def update_one(self, param: Parameter) -> None:
-        if not backend.on_gpu(param.data) and not param.data.flags.writeable:
+        if not backend.is_writable(param.data):
             param.data = param.data.copy(order="K")
         w = param.data
         states = self.states.get(param) or [array_module(w).zeros_like(w) for _ in range(self.state_size)]
@@ -73,9 +73,6 @@ def _gradient(param: Parameter) -> Array:
 
 class SGD(Optimizer):
     """w -= lr · g."""
-
-    def __init__(self, lr: float = 0.01) -> None:
-        super().__init__(lr)
 
     def rule(self, param: Parameter, lr: float, w: Array, g: Array) -> None:
         w -= lr * g

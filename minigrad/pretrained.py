@@ -44,7 +44,6 @@ def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays]) -> Pa
     if not path.exists():
         from safetensors.numpy import load_file
 
-        path.parent.mkdir(parents=True, exist_ok=True)
         download = _download(repository, path)
         print(f"Converting {repository} to {path}", file=sys.stderr)
         notes = {"source": f"https://huggingface.co/{repository}", "revision": download.parent.name}

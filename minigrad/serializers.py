@@ -35,6 +35,7 @@ def save_arrays(path: str | Path, arrays: Mapping[str, Any], notes: dict[str, An
     import h5py
 
     path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with partial.open("w+b") as stream:
@@ -104,7 +105,9 @@ def _opened(path: str | Path) -> Iterator[Any]:
     import h5py
 
     if not Path(path).is_file():
-        raise WeightsError(f"{path}: no such file")
+        raise WeightsError(
+            f"{path}: {'is a folder; name an .h5 file in it' if Path(path).is_dir() else 'no such file'}"
+        )
     try:
         with h5py.File(path, "r", locking=False) as file:
             if file.attrs.get("format") != b"minigrad":

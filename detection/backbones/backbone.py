@@ -32,6 +32,9 @@ class Backbone(Layer):
             maps += [x] if stage >= 3 else []
         return maps
 
+    def shorten(self) -> None:
+        """Drop layers from the last stage, if it can spare any. They hold many weights, and matter least."""
+
     def freeze_stages(self, count: int) -> None:
         """Early stages find edges and textures, which suit any photo, and their large maps cost the most to train."""
         for stage in range(1, count + 1):

@@ -46,6 +46,9 @@ class ResNet(Backbone):
         shortcut = L.ConvNorm(shapes[-1][0], 1, stride, rng) if reshapes else None
         return Block([L.ConvNorm(*shape, rng) for shape in shapes], shortcut)
 
+    def shorten(self) -> None:
+        del self.groups[-1][1:]
+
     def stage_layers(self, stage: int) -> list[Any]:
         return [self.stem] if stage == 1 else self.groups[stage - 2]
 

@@ -46,7 +46,7 @@ class Photos:
         enough = 2 * self.size
         image, _ = read_image(record.image, at_least=enough)
         sample = Sample(image, record.boxes.moved(np.divide(image.size, record.size)))
-        scale = enough / max(image.size)
+        scale = max(enough / max(image.size), self.size / min(image.size))  # a model may stretch the shorter side
         if scale < 0.6:
             return resize(sample, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
         return sample

@@ -22,6 +22,7 @@ CELLS_AN_OBJECT = 9
 PRIOR = 0.01  # the score that every cell starts with; nearly all are background
 MAX_LOG_DISTANCE = 6.0  # e⁶ strides is 3,200 pixels
 BOX_WEIGHT = 2.0
+USUAL_IOU = 0.7  # the score loss is divided by about the sum of its targets, but steadily
 
 
 class Center(Detector):
@@ -29,6 +30,7 @@ class Center(Detector):
     stretches, nms_iou = False, 0.5
 
     def build(self, rng: np.random.Generator) -> None:
+        self.backbone.shorten()
         self.laterals = [L.ConvNorm(WIDTH, 1, rng=rng) for _ in range(3)]
         self.tower = [L.ConvNorm(WIDTH, 3, rng=rng) for _ in range(2)]
         self.head = L.Conv2d(4 + len(self.classes), 1, in_channels=WIDTH, rng=rng)
@@ -65,7 +67,7 @@ class Center(Detector):
         score = F.sigmoid_focal_loss(logits, target, weight=weight) * len(logits)
         return {
             "box": BOX_WEIGHT * ((1 - generalised_iou) * positives.share).sum() / objects,
-            "score": score / (objects * CELLS_AN_OBJECT * 0.7),
+            "score": score / (objects * CELLS_AN_OBJECT * USUAL_IOU),
         }
 
 

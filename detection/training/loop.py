@@ -8,8 +8,9 @@ from detection.models import Detector, model_named
 from detection.training.progress import read_and_report
 from detection.training.recipes import RECIPES
 from detection.training.run_folder import RunFolder
-from detection.training.schedule import check_length
+from detection.training.schedule import check_options
 from detection.training.trainer import Trainer
+from detection.training.validation import with_objects
 
 
 def train(
@@ -26,7 +27,7 @@ def train(
     out: str | Path | None = None,
 ) -> Detector:
     """Train a detector on a folder of labelled photos, and return it as it is at the end, which is `last.h5`."""
-    check_length(epochs, minutes)
+    check_options(epochs, minutes, batch, seed)
     dataset = read_training_data(data, "object" if single_class else None)
     folder = RunFolder(out, dataset.root)
     detector = model_named(model)(dataset.classes, backbone, size, seed=seed)
@@ -50,7 +51,8 @@ def fit(trainer: Trainer) -> None:
 def read_training_data(path: str | Path, single_class: str | None = None) -> Dataset:
     """Read a dataset and report what was wrong with it. It is an error only if little or nothing is left."""
     dataset = read_and_report(path, single_class)
-    if not any((~record.boxes.ignored).any() for record in dataset.split("train")):
-        raise InputError(f"{path}: the training photos have no usable boxes")
-    dataset.split("val")  # raises if there is none, before any download
+    if len(dataset.records) == 1:
+        raise InputError(f"{path}: there is one usable photo, and it takes two: one to train on and one to score")
+    for split in ("train", "val"):
+        with_objects(dataset, split)
     return dataset

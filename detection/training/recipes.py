@@ -102,11 +102,9 @@ class CenterRecipe(Recipe):
     name, batch = "center", 8
     lr, backbone_lr, head_lr, weight_decay, frozen_stages = 2e-3, 0.15, 4.0, 0.05, 3
     crop, zoom, mosaic, colour = 0.8, 1.4, 0.5, 0.2
-    mirror, trim = 0.0, False
+    mirror = 0.0
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
-        if self.trim:
-            model.backbone.groups[-1].pop()
         model.backbone.freeze_stages(self.frozen_stages)
         model.backbone.freeze_norms()
         optimizer = optimizers.AdamW(self.lr, beta2=0.99, weight_decay=self.weight_decay).setup(model)

@@ -3,6 +3,8 @@
 import csv
 import itertools
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ class RunFolder:
         numbered = (Path("runs", f"train{number if number > 1 else ''}") for number in itertools.count(1))
         self.path = Path(path) if path else next(folder for folder in numbered if not folder.exists())
         self.rows: list[dict[str, float]] = []
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file, not a folder")
         if any((self.path / name).exists() for name in FILES):
             raise InputError(f"{self.path} holds an earlier run: name another folder with --out")
         if data and self.path.resolve().is_relative_to(Path(data).resolve()):
@@ -27,10 +31,17 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         return self.path / name
 
-    def write_config(self, config: dict[str, Any]) -> None:
+    @contextmanager
+    def claimed(self, config: dict[str, Any]) -> Iterator[None]:
+        """Write config.json, which marks the folder as taken. A run that stops with nothing to show frees it again."""
         # "x" fails if another run took this folder since it was found free.
         with (self / "config.json").open("x", encoding="utf-8") as file:
             json.dump(config, file, indent=2)
+        try:
+            yield
+        finally:
+            if not self.rows and not (self / "last.h5").exists():
+                (self / "config.json").unlink()
 
     def add_row(self, row: dict[str, float]) -> None:
         """One line of results.csv. The first row must have every column."""

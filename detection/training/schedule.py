@@ -42,10 +42,11 @@ class Schedule:
         return time.monotonic() - self.started
 
 
-def check_length(epochs: int | None, minutes: float | None) -> None:
+def check_options(epochs: int | None, minutes: float | None, batch: int | None, seed: int) -> None:
     if epochs is not None and minutes is not None:
         raise InputError("give epochs or minutes, not both")
-    if epochs is not None and (epochs < 1 or epochs != int(epochs)):
-        raise InputError(f"epochs must be a whole number from 1, not {epochs}")
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"minutes must be above 0, not {minutes}")
+    for name, value, least in ("epochs", epochs, 1), ("batch", batch, 1), ("seed", seed, 0):
+        if value is not None and not (isinstance(value, int) and value >= least):
+            raise InputError(f"{name} must be a whole number from {least}, not {value!r}")

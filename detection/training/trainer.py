@@ -19,7 +19,7 @@ from detection.training import pictures
 from detection.training.progress import ProgressBar, quoted, say
 from detection.training.recipes import Recipe
 from detection.training.run_folder import RunFolder
-from detection.training.schedule import Schedule, check_length
+from detection.training.schedule import Schedule, check_options
 from detection.training.validation import BATCH, Validation, validate
 from minigrad import Variable, as_variable
 from minigrad.optimizers import Optimizer
@@ -42,14 +42,12 @@ class Trainer:
         batch: int | None = None,
         seed: int = 0,
     ) -> None:
-        check_length(epochs, minutes)
+        check_options(epochs, minutes, batch, seed)
         self.model, self.recipe, self.folder, self.seed = model, recipe, folder, seed
         model.single_class = dataset.single_class
         self.train = Photos(dataset.split("train"), model.size)
         self.val = Photos(dataset.split("val"), model.size, CACHE_BYTES // 4)
         self.batch = recipe.batch if batch is None else batch
-        if self.batch < 1:
-            raise InputError(f"the batch must be at least 1, not {batch}")
         if epochs is None and minutes is None:
             epochs = recipe.epochs(len(self.train), model.on_gpu)
         self.steps_an_epoch = math.ceil(len(self.train) / self.batch)
@@ -65,7 +63,11 @@ class Trainer:
 
     def batches(self, optimizer: Optimizer) -> Iterator[tuple[np.ndarray, list[Boxes]]]:
         """Images (N, 3, H, W) and their true boxes, until the schedule ends."""
-        self.begin()
+        with self.folder.claimed(self.config):
+            self.begin()
+            yield from self.steps(optimizer)
+
+    def steps(self, optimizer: Optimizer) -> Iterator[tuple[np.ndarray, list[Boxes]]]:
         peak, progress = optimizer.lr, 0.0
         augment = partial(self.recipe.sample, size=self.model.size)
         with ProgressBar() as bar:
@@ -100,7 +102,6 @@ class Trainer:
         return scores
 
     def begin(self) -> None:
-        self.folder.write_config(self.config)
         length = f"{self.config['epochs']} epochs" if self.config["epochs"] else f"{self.config['minutes']:g} minutes"
         say(f"Training {self.model.name} on {len(self.train)} photos for {length}; {len(self.val)} others score it")
         for warning in self.model.warnings(self.train.records):

@@ -8,7 +8,7 @@ from detection import metrics
 from detection.boxes import Boxes
 from detection.data.augment import Sample
 from detection.data.loader import Photos, ahead
-from detection.data.records import Record
+from detection.data.records import Dataset, Record
 from detection.errors import InputError
 from detection.models.detector import Detector, restore
 from detection.training.progress import read_and_report
@@ -58,8 +58,16 @@ def _batches_of_one_shape(model: Detector, photos: Photos) -> list[list[int]]:
 def evaluate(model: Detector, data: str | Path, split: str = "val") -> metrics.Scores:
     """Score a detector on one split of a dataset. Classes are paired by name."""
     dataset = read_and_report(data, model.classes[0] if model.single_class else None)
-    records = [_relabelled(record, dataset.classes, model.classes) for record in dataset.split(split)]
+    records = [_relabelled(record, dataset.classes, model.classes) for record in with_objects(dataset, split)]
     return validate(model, Photos(records, model.size, cache_bytes=0)).scores
+
+
+def with_objects(dataset: Dataset, split: str) -> list[Record]:
+    """The photos of a split. With no object among them there would be nothing to learn, and every score would be 0."""
+    records = dataset.split(split)
+    if all(record.boxes.ignored.all() for record in records):
+        raise InputError(f"{dataset.root}: none of the {len(records)} photos in split {split!r} has a usable box")
+    return records
 
 
 def _relabelled(record: Record, theirs: list[str], ours: list[str]) -> Record:

@@ -81,7 +81,8 @@ class SmoothL1(Op):
 
 def _matched(x: Operand, t: Any) -> tuple[Variable, Any]:
     """A prediction and its target in one shape. (N, 1) against (N,) would otherwise broadcast to (N, N) unnoticed."""
-    x, shape = as_variable(x), as_variable(t).shape
+    x, t = as_variable(x), np.asarray(t) if isinstance(t, list | tuple) else t
+    shape = as_variable(t).shape
     if shape in (x.shape, ()):
         return x, t
     if [size for size in shape if size != 1] != [size for size in x.shape if size != 1]:

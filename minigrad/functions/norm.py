@@ -51,7 +51,8 @@ def channel_affine(x: Operand, scale: Operand, shift: Operand) -> Variable:
 def norm_as_affine(gamma: Operand, beta: Operand, mean: Operand, var: Operand, eps: float) -> tuple[Variable, Variable]:
     """The scale and shift for which x · scale + shift = gamma · (x - mean) / √(var + eps) + beta."""
     scale = as_variable(gamma) * (var + eps) ** -0.5
-    return scale, beta - scale * mean
+    # `mean * 1` is a copy for the gradient to keep, since a running mean changes in place.
+    return scale, beta - scale * (mean * 1)
 
 
 def batch_norm(
@@ -62,7 +63,7 @@ def batch_norm(
     Training uses the batch's own mean and variance, and moves the running arrays `mean` and `var` towards them, in
     place. Test mode uses the running ones.
     """
-    if not Config.train:
+    if not Config.train or as_variable(x).size == 0:
         return channel_affine(x, *norm_as_affine(gamma, beta, mean, var, eps))
     array_module(as_variable(x).data, mean, var)  # raises if they are on different devices
     batch_mean, batch_var = Moments()(x)

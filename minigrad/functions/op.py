@@ -21,13 +21,13 @@ class Op(Function):
     def __call__(self, *values: Any) -> Any:
         return super().__call__(*(values if _are_alike(values) else _make_alike(values, self.takes_integers)))
 
-    def keep(self, inputs: list[Variable], outputs: list[Array]) -> tuple[list[Any], list[Array]]:
-        needed = {index for source, read in zip(self.sources, self.reads) if source for index in read}
+    def _keep(self, inputs: list[Variable], outputs: list[Array]) -> tuple[list[Any], list[Array]]:
+        needed = {index for source, read in zip(self._sources, self.reads) if source for index in read}
         return [x if index in needed else None for index, x in enumerate(inputs)], outputs if self.reads_output else []
 
     def input_shape(self, index: int = 0) -> tuple[int, ...]:
         """The shape of an input whose gradient is wanted, kept or not."""
-        source = self.sources[index]
+        source = self._sources[index]
         assert source is not None
         return source.shape
 
@@ -40,7 +40,7 @@ def _are_alike(values: tuple[Any, ...]) -> bool:
         if type(array) is not np.ndarray or (dtype is not None and array.dtype != dtype):
             return False
         dtype = array.dtype
-    return dtype is not None and dtype.kind == "f"
+    return dtype is not None and dtype.char in "fd"
 
 
 def _make_alike(values: tuple[Any, ...], takes_integers: bool) -> list[Any]:
@@ -57,7 +57,7 @@ def _make_alike(values: tuple[Any, ...], takes_integers: bool) -> list[Any]:
 def _common_dtype(values: tuple[Any, ...], dtypes: list[np.dtype], takes_integers: bool) -> Any:
     floats = [x.data.dtype for x in values if isinstance(x, Variable) and x.data.dtype.kind == "f"]
     if floats := floats or [dtype for dtype in dtypes if dtype.kind == "f"]:
-        return max(floats)
+        return max(*floats, np.dtype(np.float32))  # sums and exponentials overflow float16
     dtype = np.result_type(*[as_variable(value).dtype for value in values])
     return dtype if dtype.kind == "f" or (takes_integers and dtype.kind != "b") else np.dtype(np.float32)
 

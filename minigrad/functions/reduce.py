@@ -20,7 +20,7 @@ class Reduction(Op):
         self.axis, self.keepdims = axis, keepdims
 
     def forward(self, x: Array) -> Array:
-        axes = _axes(self.axis, x.ndim)
+        self.axes = axes = _axes(self.axis, x.ndim)
         self.kept_shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         y = self.reduce(x, axes)
         return y.reshape(self.kept_shape) if self.keepdims else y
@@ -48,9 +48,9 @@ class Max(Reduction):
         return _arranged(x, axes).max(axis=axes)
 
     def backward(self, gy: Variable) -> Variable:
-        x = _arranged(self.inputs[0].data, _axes(self.axis, len(self.kept_shape)))
+        x = _arranged(self.inputs[0].data, self.axes)
         chosen = (x == self.output().data.reshape(self.kept_shape)).astype(gy.dtype)
-        return chosen * (gy.reshape(self.kept_shape) / chosen.sum(axis=self.axis, keepdims=True))
+        return chosen * (gy.reshape(self.kept_shape) / chosen.sum(axis=self.axes, keepdims=True))
 
 
 class Min(Max):

@@ -1,6 +1,7 @@
 """Ops that move numbers without changing them. Each gradient moves them back."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -114,12 +115,14 @@ def reshape(x: Operand, *sizes: Any, shape: Sequence[int] | None = None) -> Vari
 
 def transpose(x: Operand, *order: Any, axes: Sequence[int] | None = None) -> Variable:
     """With no axes given, their order is reversed."""
-    return Transpose(axes or _unpack(order) or tuple(reversed(range(as_variable(x).ndim))))(x)
+    given = _unpack(order) if axes is None else axes
+    return Transpose(tuple(range(as_variable(x).ndim)[::-1] if given is None or len(given) == 0 else given))(x)
 
 
 def flatten(x: Operand) -> Variable:
     """(N, ...) to (N, D)."""
-    return reshape(x, len(as_variable(x)), -1)
+    batch, *rest = as_variable(x).shape
+    return reshape(x, batch, math.prod(rest))
 
 
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Variable:

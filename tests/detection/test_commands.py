@@ -152,6 +152,15 @@ def test_a_loss_that_is_not_finite_stops_the_run(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(models.Center, "losses", lambda *_: {"box": Variable(np.array(np.nan))})
     with pytest.raises(detection.InputError, match="step 1: the box loss is nan"):
         detection.train(scenes, **QUICK, out=tmp_path)
+    assert not (tmp_path / "config.json").exists()  # so the same folder can be tried again
+
+
+def test_validation_photos_without_boxes_are_refused(scenes, tmp_path):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    for path in data.glob("Annotations/val_*"):
+        path.write_text("<annotation></annotation>")
+    with pytest.raises(detection.InputError, match="none of the 4 photos in split 'val'"):
+        detection.train(data, **QUICK, out=tmp_path / "run")
 
 
 @pytest.mark.parametrize("step_seconds", [0.1, 7])

@@ -55,18 +55,22 @@ def test_a_long_chain_differentiates_and_is_freed():
 def test_memory_is_flat_with_the_collector_off(rng):
     model = Sequential(L.Conv2d(8, 3, 1, 1), F.relu, L.Conv2d(8, 3, 1, 1), L.BatchNorm(), F.sigmoid)
     optimizer, x, used = optimizers.Adam().setup(model), rng.standard_normal((2, 3, 24, 24), np.float32), []
+    only_arrays = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]  # Python's free lists come and go
     gc.disable()
     tracemalloc.start()
     try:
-        for _ in range(110):
-            F.pooling(model(x), 2, 2).sum().backward()
-            optimizer.update()
-            model.cleargrads()
-            used.append(tracemalloc.get_traced_memory()[0])
+        for steps in (10, 100):
+            gc.collect()
+            for _ in range(steps):
+                F.pooling(model(x), 2, 2).sum().backward()
+                optimizer.update()
+                model.cleargrads()
+            used.append(sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(only_arrays).traces))
+        assert gc.collect() == 0  # the steps made no reference cycle
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert used[-1] - used[9] < 100 * 2000  # each activation is 37 kB
+    assert 0 < used[1] < used[0] + 10_000  # each activation is 37 kB
 
 
 def test_an_op_keeps_only_what_its_gradient_needs():
@@ -196,3 +200,42 @@ def test_gradcheck_fails_on_a_wrong_gradient(rng, backward, order):
 def test_a_gradient_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"\(2,\) cannot be summed to shape \(3,\)"):
         cube_with(lambda self, gy: gy[:2])(Variable(np.ones(3))).backward()
+
+
+def test_a_readers_function_may_use_any_plain_name():
+    class Scale(Function):
+        def forward(self, x):
+            self.time = self.keep = self.output = self.results = self.sources = 2.0
+            return x * 2
+
+        def backward(self, gy):
+            return gy * self.time * self.outputs[0]() / self.outputs[0]()
+
+    x = Variable(np.array(3.0))
+    Scale()(x).backward()
+    assert float(x.grad) == 2
+
+
+def test_a_constant_gradient_can_be_differentiated():
+    x = Variable(np.array(3.0))
+    (x * 3).backward(create_graph=True)
+    slope = x.grad
+    x.cleargrad()
+    slope.backward()
+    assert x.grad is None
+
+
+def test_a_gradient_is_neither_the_callers_seed_nor_read_only():
+    x, seed = Variable(np.ones(2)), np.full(2, 10.0)
+    y = x + 1
+    y.grad = Variable(seed)
+    y.backward()
+    x.grad.data *= 0
+    scalar = Variable(np.ones(()))
+    (scalar.sum() * 100).backward()
+    scalar.grad.data *= 2
+    assert (seed.tolist(), float(scalar.grad)) == ([10, 10], 200)
+
+
+def test_float16_is_computed_in_float32():
+    assert float(F.mean(Variable(np.full(100_000, 0.5, np.float16)))) == 0.5

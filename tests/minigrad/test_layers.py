@@ -94,3 +94,19 @@ def test_the_loader_gives_each_sample_once_a_pass_in_a_new_order(rng):
 def test_without_a_gpu_the_error_says_what_is_missing():
     with pytest.raises(minigrad.DeviceError, match="CuPy"):
         L.Linear(2).to_gpu()
+
+
+def test_a_later_update_of_running_statistics_does_not_change_a_gradient(rng):
+    norm, x = L.BatchNorm(), rng.normal(5, 1, (4, 2)).astype("f")
+    with minigrad.test_mode():
+        y = norm(x)
+    norm(x)
+    y.backward()
+    assert relative_error(norm.gamma.grad, x.sum(axis=0)) < 1e-4
+
+
+def test_an_empty_batch_passes_through():
+    model = Sequential(L.Conv2d(8, 3), L.BatchNorm(), F.relu, lambda x: F.pooling(x, 2, 2), F.flatten, L.Linear(2))
+    y = model(np.zeros((0, 3, 6, 6), np.float32))
+    y.sum().backward()
+    assert y.shape == (0, 2) and not model.layers[0].W.grad.data.any()
