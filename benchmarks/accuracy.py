@@ -18,9 +18,9 @@ from dataclasses import replace
 import numpy as np
 
 from detection.data.loader import Photos
-from detection.models import model_named
+from detection.models import checkpoint
 from detection.training import RECIPES, RunFolder, Trainer, read_training_data
-from detection.training.loop import fit
+from detection.training.loop import fit, new_detector
 from detection.training.validation import validate
 
 FOLDS = 3
@@ -59,16 +59,13 @@ def changed_recipe(options):
 
 
 def run(options, dataset, seed, out):
-    model, folder = (
-        model_named(options.model)(dataset.classes, options.backbone, options.size, seed=seed),
-        RunFolder(out),
-    )
+    model, folder = new_detector(dataset, options.model, options.backbone, options.size, seed), RunFolder(out)
     start = time.monotonic()
     trainer = Trainer(model, dataset, changed_recipe(options), folder, options.epochs, options.minutes, seed=seed)
     with redirect_stdout(sys.stderr):
         fit(trainer)
     took = f"{trainer.step} steps in {time.monotonic() - start:.0f} s"
-    scores = validate(model, Photos(dataset.split(options.split), model.size)).scores
+    scores = validate(checkpoint.load(folder / "last.h5"), Photos(dataset.split(options.split), model.size)).scores
     by_class = " ".join(f"{row.ap50:.2f}" for row in scores.per_class.values() if row.objects)
     return scores.ap50, scores.ap, f"seed {seed}: {scores.ap50:.3f} / {scores.ap:.3f} ({by_class}), {took}"
 

@@ -79,7 +79,9 @@ def make_parser() -> argparse.ArgumentParser:
     train.add_argument("--model", choices=MODELS, default="center", help="default: center; grid is for learning from")
     train.add_argument("--backbone", choices=BACKBONES, help="default: resnet18 for center, vgg16 for grid")
     train.add_argument("--batch", type=number(int, 1), metavar="N", help="pictures a step")
-    train.add_argument("--size", type=size, metavar="PX", help="a photo's longer side, a multiple of 32")
+    train.add_argument(
+        "--size", type=size, metavar="PX", help="a photo's longer side, a multiple of 32 (default: by the objects)"
+    )
     train.add_argument("--single-class", action="store_true", help="treat all classes as one")
     add_run_options(train, "default: a length that suits the data and the device")
 

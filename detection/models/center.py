@@ -11,7 +11,8 @@ import numpy as np
 
 import minigrad.functions as F
 import minigrad.layers as L
-from detection.boxes import Boxes, xyxy_to_cxcywh
+from detection.boxes import Boxes, area, xyxy_to_cxcywh
+from detection.data.records import Record
 from detection.models.cells import cell_corners, excused_cells, flatten_cells
 from detection.models.detector import Detector
 from minigrad import Variable, backend
@@ -22,12 +23,24 @@ CELLS_AN_OBJECT = 9
 PRIOR = 0.01  # the score that every cell starts with; nearly all are background
 MAX_LOG_DISTANCE = 6.0  # e⁶ strides is 3,200 pixels
 BOX_WEIGHT = 2.0
+EASY_SIDE = 3 * STRIDE  # pixels; a smaller object has fewer cells than it should
 USUAL_IOU = 0.7  # the score loss is divided by about the sum of its targets, but steadily
 
 
 class Center(Detector):
     name, default_backbone, default_size = "center", "resnet18", 320
     stretches, nms_iou = False, 0.5
+
+    @classmethod
+    def size_for(cls, records: list[Record]) -> int:
+        """Larger than usual if some class is small, but not beyond the photos' own size."""
+        boxes = Boxes.concatenate([record.boxes.moved(cls.default_size / max(record.size)) for record in records])
+        sides = np.sqrt(area(boxes.xyxy))
+        small = min((np.quantile(sides[boxes.labels == label], 0.25) for label in set(boxes.labels)), default=EASY_SIDE)
+        # Time grows with the square of the size, so go only part of the way to making them easy.
+        wanted = cls.default_size * min(np.sqrt(EASY_SIDE / small), 2)
+        photo = np.median([max(record.size) for record in records])
+        return max(cls.default_size, 32 * round(min(wanted, photo) / 32))
 
     def build(self, rng: np.random.Generator) -> None:
         self.backbone.shorten()
@@ -90,14 +103,14 @@ def overlap(boxes: Variable, truth: np.ndarray) -> tuple[Variable, Variable]:
     GIoU = IoU - (hull - union) / hull, where the hull is the smallest box around both (Rezatofighi et al., 2019).
     """
 
-    def area(low: Variable, high: Variable) -> Variable:
+    def between(low: Variable, high: Variable) -> Variable:
         sides = F.relu(high - low)
         return sides[:, 0] * sides[:, 1]
 
     low, high = boxes[:, :2], boxes[:, 2:]
-    shared = area(F.maximum(low, truth[:, :2]), F.minimum(high, truth[:, 2:]))
-    hull = area(F.minimum(low, truth[:, :2]), F.maximum(high, truth[:, 2:])) + 1e-6
-    union = area(low, high) + (truth[:, 2:] - truth[:, :2]).prod(axis=1) - shared + 1e-6
+    shared = between(F.maximum(low, truth[:, :2]), F.minimum(high, truth[:, 2:]))
+    hull = between(F.minimum(low, truth[:, :2]), F.maximum(high, truth[:, 2:])) + 1e-6
+    union = between(low, high) + area(truth) - shared + 1e-6
     iou = shared / union
     return iou, iou - (hull - union) / hull
 

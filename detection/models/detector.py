@@ -50,6 +50,11 @@ class Detector(Model):
             self.backbone.load_pretrained()
         self.build(rng)
 
+    @classmethod
+    def size_for(cls, records: list[Record]) -> int:
+        """The size that suits these training photos."""
+        return cls.default_size
+
     def build(self, rng: np.random.Generator) -> None:
         """Make the layers that follow the backbone."""
         raise NotImplementedError

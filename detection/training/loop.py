@@ -30,11 +30,16 @@ def train(
     check_options(epochs, minutes, batch, seed)
     dataset = read_training_data(data, "object" if single_class else None)
     folder = RunFolder(out, dataset.root)
-    detector = model_named(model)(dataset.classes, backbone, size, seed=seed)
+    detector = new_detector(dataset, model, backbone, size, seed)
     detector.to_device(device)
     recipe = next(iter(RECIPES[model].values()))
     fit(Trainer(detector, dataset, recipe, folder, epochs, minutes, batch, seed))
     return detector
+
+
+def new_detector(dataset: Dataset, model: str, backbone: str | None, size: int | None, seed: int) -> Detector:
+    kind = model_named(model)
+    return kind(dataset.classes, backbone, kind.size_for(dataset.split("train")) if size is None else size, seed=seed)
 
 
 def fit(trainer: Trainer) -> None:

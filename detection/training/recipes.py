@@ -97,12 +97,14 @@ class ModernGrid(Recipe):
 
 
 class CenterRecipe(Recipe):
-    """`center` from a few hundred photos. docs/center.md says what each choice was measured against."""
+    """`center` from a few hundred photos. docs/center.md says what each choice was measured against.
+
+    Nothing is mirrored or flipped, since that would make b into d, and left into right.
+    """
 
     name, batch = "center", 8
-    lr, backbone_lr, head_lr, weight_decay, frozen_stages = 2e-3, 0.15, 4.0, 0.05, 3
+    lr, backbone_lr, head_lr, weight_decay, frozen_stages = 2e-3, 0.15, 4.0, 0.05, 2
     crop, zoom, mosaic, colour = 0.8, 1.4, 0.5, 0.2
-    mirror = 0.0
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         model.backbone.freeze_stages(self.frozen_stages)
@@ -123,7 +125,6 @@ class CenterRecipe(Recipe):
 
         side = max(64, round(size * self.crop / 32) * 32)  # a crop costs less than the whole, and has less padding
         sample = augment.mosaic(view, rng, side) if rng.random() < self.mosaic else view((side, side))
-        sample = augment.apply([(augment.mirror, self.mirror)], sample, rng)
         return augment.jitter_colour(sample, rng, self.colour)
 
     def epochs(self, photos: int, on_gpu: bool) -> int:

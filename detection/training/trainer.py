@@ -103,7 +103,8 @@ class Trainer:
 
     def begin(self) -> None:
         length = f"{self.config['epochs']} epochs" if self.config["epochs"] else f"{self.config['minutes']:g} minutes"
-        say(f"Training {self.model.name} on {len(self.train)} photos for {length}; {len(self.val)} others score it")
+        photos = f"{len(self.train)} photos at {self.model.size} px"
+        say(f"Training {self.model.name} on {photos} for {length}; {len(self.val)} others score it")
         for warning in self.model.warnings(self.train.records):
             say(warning)
         if self.config["minutes"]:

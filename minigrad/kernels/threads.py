@@ -5,9 +5,10 @@ Each thread multiplies small matrices of its own, which stay in its cache, so BL
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 Job = TypeVar("Job")
@@ -50,31 +51,42 @@ def run(work: Callable[[Job], Any], jobs: Sequence[Job]) -> list[Any]:
     if inside_job():
         return [work(job) for job in jobs]
     results: list[Any] = [None] * len(jobs)
-    waiting = iter(range(len(jobs)))
-
-    def take_jobs() -> None:
-        _this_thread.busy = True
-        try:
-            for index in waiting:  # whoever is free takes the next, so a core that is busy elsewhere delays nobody
-                results[index] = work(jobs[index])
-        finally:
-            _this_thread.busy = False
-            list(waiting)  # after an error or Ctrl-C, leave nothing for the others
-
-    def help_out() -> None:
-        with _blas().limit(limits=1):  # in some builds of BLAS, each thread has a limit of its own
-            take_jobs()
-
+    waiting = deque(partial(_do, work, job, results, index) for index, job in enumerate(jobs))
     others = min(count(), len(jobs)) - 1
     with _turn, _blas().limit(limits=1):
-        helpers = [_pool().submit(help_out) for _ in range(others)]
+        helpers = [_pool().submit(_help_with, waiting) for _ in range(others)]
         try:
-            take_jobs()
+            _work_through(waiting)
         finally:
             errors = [helper.exception() for helper in helpers if not helper.cancel()]  # waits for each
     for error in filter(None, errors):
         raise error
     return results
+
+
+def _do(work: Callable[[Job], Any], job: Job, results: list[Any], index: int) -> None:
+    results[index] = work(job)
+
+
+def _work_through(waiting: deque[partial[None]]) -> None:
+    """Whoever is free takes the next job, so a core that is busy elsewhere delays nobody."""
+    _this_thread.busy = True
+    try:
+        while True:
+            try:
+                job = waiting.popleft()
+            except IndexError:
+                return
+            job()
+    finally:
+        _this_thread.busy = False
+        waiting.clear()  # after an error or Ctrl-C, leave nothing for the others
+
+
+def _help_with(waiting: deque[partial[None]]) -> None:
+    if waiting:
+        with _blas().limit(limits=1):  # in some builds of BLAS, each thread has a limit of its own
+            _work_through(waiting)
 
 
 def split(length: int, most: int, at_least: int = 1) -> list[slice]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from detection.boxes import Boxes, iou
+from detection.data import Record
 from detection.models.center import Center, assign, cell_centres, overlap
 from minigrad import Layer, Parameter, Variable, gradcheck, optimizers
 
@@ -67,3 +68,9 @@ def test_the_least_loss_is_at_the_true_boxes():
     overlaps = iou(AWKWARD.xyxy, found.xyxy)
     assert len(found) == len(AWKWARD) and overlaps.max(axis=1).min() > 0.9
     assert found.labels[overlaps.argmax(axis=1)].tolist() == AWKWARD.labels.tolist()
+
+
+@pytest.mark.parametrize(("photo", "side", "size"), [(1280, 200, 320), (1280, 64, 384), (1280, 8, 640), (416, 4, 416)])
+def test_the_size_grows_for_a_small_class_but_not_beyond_the_photo(photo, side, size):
+    boxes = Boxes([[0, 0, 200, 200]] * 9 + [[0, 0, side, side]], [0] * 9 + [1])
+    assert Center.size_for([Record("a.jpg", (photo, photo // 2), boxes)]) == size
