@@ -19,7 +19,7 @@ CELL = 400  # pixels
 def draw_batch(folder: RunFolder, samples: list[Sample], classes: list[str]) -> None:
     """What the model really trains on: the quickest way to see that labels are misread."""
     pictures = [draw.draw_boxes(*_thumbnail(image, boxes, image.size), classes, False) for image, boxes in samples]
-    draw.sheet(pictures, cell=CELL).save(folder / "augmented.jpg", quality=90)
+    draw.sheet(pictures, cell=CELL).save(folder / "augmented.png", compress_level=3)
 
 
 def draw_results(folder: RunFolder, model: Detector, photos: Photos, result: Validation, conf: float | None) -> None:
@@ -41,7 +41,7 @@ def _draw_detections(folder: RunFolder, model: Detector, photos: Photos, found: 
     for index in _spread_over(photos):
         image, boxes = _thumbnail(photos[index].image, found[index], photos.records[index].size)
         pictures.append(draw.draw_boxes(image, boxes[boxes.scores >= conf], model.classes))
-    draw.sheet(pictures, cell=CELL).save(folder / "detections.jpg", quality=90)
+    draw.sheet(pictures, cell=CELL).save(folder / "detections.png", compress_level=3)
 
 
 def _draw_worst(folder: RunFolder, classes: list[str], photos: Photos, found: list[Boxes], conf: float) -> None:
@@ -54,7 +54,7 @@ def _draw_worst(folder: RunFolder, classes: list[str], photos: Photos, found: li
         truth = record.boxes.moved(np.divide(image.size, record.size))
         pictures.append(draw.draw_mistakes(image, boxes, truth, classes, conf))
     names = [photos.records[index].image.name for index in worst]
-    draw.sheet(pictures, captions=names, cell=CELL).save(folder / "worst.jpg", quality=90)
+    draw.sheet(pictures, captions=names, cell=CELL).save(folder / "worst.png", compress_level=3)
 
 
 def _draw_heatmaps(folder: RunFolder, model: Detector, photos: Photos) -> None:
@@ -65,7 +65,7 @@ def _draw_heatmaps(folder: RunFolder, model: Detector, photos: Photos) -> None:
         if heat is None:
             return
         pictures.append(draw.draw_heatmap(_thumbnail(image, Boxes(), image.size)[0], heat[0]))
-    draw.sheet(pictures, cell=CELL).save(folder / "objectness.jpg", quality=90)
+    draw.sheet(pictures, cell=CELL).save(folder / "objectness.png", compress_level=3)
 
 
 def _spread_over(photos: Photos) -> list[int]:

@@ -70,7 +70,8 @@ class ModernGrid(Recipe):
     """`grid` in minutes: early stages frozen, Adam with warm-up and decay, and small batches for many steps."""
 
     name, batch = "modern", 4
-    lr, backbone_lr, frozen_stages = 2e-4, 1.5, 3  # the backbone's rate is a multiple of the new layers'
+    lr, backbone_lr, frozen_stages = 2e-4, 2.0, 3  # the backbone's rate is a multiple of the new layers'
+    mosaic, mosaic_scale = 0.7, 0.7  # only a cell with an object learns a box, so more objects teach it sooner
     prior = 3 / 49  # the objectness that every cell starts with
     steps: list[tuple[augment.Step, float]] = [
         (augment.mirror, 0.5),
@@ -90,7 +91,13 @@ class ModernGrid(Recipe):
         return optimizers.warmup(step, 10) * optimizers.cosine_decay(progress)
 
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
-        return augment.apply(self.steps, augment.zoom_and_shift(draw(), rng, size), rng)
+        def view(canvas: tuple[int, int]) -> Sample:
+            square = augment.resize(draw(), (size, size))
+            return augment.random_view(square, rng, canvas, round(self.mosaic_scale * size), 1.3)
+
+        crowded = rng.random() < self.mosaic
+        sample = augment.mosaic(view, rng, size) if crowded else augment.zoom_and_shift(draw(), rng, size)
+        return augment.apply(self.steps, sample, rng)
 
     def epochs(self, photos: int, on_gpu: bool) -> int:
         return 200 if on_gpu else epochs_to_see(3000, photos, on_gpu)

@@ -8,7 +8,7 @@ from minigrad.config import Config
 from minigrad.core import Variable, as_variable
 from minigrad.functions.arithmetic import exp
 from minigrad.functions.op import Op, Operand
-from minigrad.kernels import elementwise
+from minigrad.kernels import elementwise, sums
 from minigrad.kernels.elementwise import positive_part
 
 LEAST_SLOPE = 1e-15
@@ -91,7 +91,7 @@ class Softmax(Op):
 
     def shifted(self, x: Array) -> Array:
         """x less its largest value: the result is the same, and nothing overflows."""
-        x = elementwise.for_reducing(x, self.axis)
+        x = sums.for_reducing(x, self.axis)
         return x - x.max(axis=self.axis, keepdims=True)
 
     def forward(self, x: Array) -> Array:

@@ -10,7 +10,7 @@ from minigrad.core import Variable, as_variable
 from minigrad.functions.activation import LogSoftmax, sigmoid, sigmoid_slope, softmax, softplus
 from minigrad.functions.arithmetic import clip, log, maximum
 from minigrad.functions.op import Op, Operand
-from minigrad.kernels import elementwise
+from minigrad.kernels import sums
 
 
 class BinaryCrossEntropy(Op):
@@ -57,7 +57,7 @@ class SumOfSquares(Op):
     reads = ((0,),)
 
     def forward(self, x: Array) -> Array:
-        return elementwise.sum_of_squares(x)
+        return sums.sum_of_squares(x)
 
     def backward(self, gy: Variable) -> Variable:
         return self.inputs[0] * (gy + gy)
@@ -73,7 +73,7 @@ class SmoothL1(Op):
 
     def forward(self, x: Array) -> Array:
         c = x.clip(-self.beta, self.beta)
-        return (elementwise.total(c * x, tuple(range(x.ndim))) - elementwise.sum_of_squares(c) / 2) / self.beta
+        return (sums.total(c * x, tuple(range(x.ndim))) - sums.sum_of_squares(c) / 2) / self.beta
 
     def backward(self, gy: Variable) -> Variable:
         return clip(self.inputs[0], -self.beta, self.beta) * (gy / self.beta)

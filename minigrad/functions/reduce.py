@@ -8,7 +8,7 @@ from minigrad.backend import Array
 from minigrad.core import Variable, as_variable
 from minigrad.functions.op import Op, Operand
 from minigrad.functions.shape import broadcast_to
-from minigrad.kernels import elementwise
+from minigrad.kernels import sums
 
 Axis = int | tuple[int, ...] | None
 
@@ -33,7 +33,7 @@ class Sum(Reduction):
     """Each term of a sum gets the sum's gradient."""
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return elementwise.total(x, axes)
+        return sums.total(x, axes)
 
     def backward(self, gy: Variable) -> Variable:
         return broadcast_to(gy.reshape(self.kept_shape), self.input_shape())
@@ -59,7 +59,7 @@ class Min(Max):
 
 
 def _arranged(x: Array, axes: tuple[int, ...]) -> Array:
-    return elementwise.for_reducing(x, axes[0]) if len(axes) == 1 else x
+    return sums.for_reducing(x, axes[0]) if len(axes) == 1 else x
 
 
 def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:

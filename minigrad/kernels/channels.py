@@ -3,7 +3,7 @@
 import math
 
 from minigrad.backend import Array, array_module
-from minigrad.kernels import elementwise
+from minigrad.kernels import elementwise, sums
 
 ROW = 2048  # elements; NumPy is quick along rows of about this length, and slow along a few channels
 
@@ -27,7 +27,7 @@ def affine(x: Array, scale: Array, shift: Array | None) -> Array:
 def moments(x: Array) -> tuple[Array, Array]:
     """The mean and the variance (C,) of each channel."""
     xp, (rows, repeats), count = array_module(x), _rows(x), x.size // x.shape[1]
-    mean = elementwise.total(rows.reshape(count, -1), (0,)) / count
+    mean = sums.total(rows.reshape(count, -1), (0,)) / count
     centre = xp.tile(mean, repeats)
 
     def squares(part: slice) -> Array:
@@ -35,8 +35,8 @@ def moments(x: Array) -> tuple[Array, Array]:
         deviation *= deviation
         return deviation.sum(axis=0)
 
-    sums = elementwise.add_up(elementwise.share(squares, len(rows), x, 2 * elementwise.CHUNK))
-    return mean, sums.reshape(repeats, -1).sum(axis=0) / count
+    totals = sums.add_up(elementwise.share(squares, len(rows), x, 2 * elementwise.CHUNK))
+    return mean, totals.reshape(repeats, -1).sum(axis=0) / count
 
 
 def _order(x: Array) -> tuple[int, ...]:

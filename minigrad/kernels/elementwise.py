@@ -1,8 +1,6 @@
 """Passes over whole arrays, done in chunks that fit a core's cache, on all threads, in the arrays' memory order."""
 
-import math
-import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,8 @@ from minigrad.kernels import memory, threads
 # All in elements.
 CHUNK = 1 << 16  # for work of many passes, which should find it in the cache
 PIECE = 1 << 19  # for work of one pass; with less, threads queue for the GIL. Anything smaller is not shared at all
-SHORT_AXIS = 100
+
+_ZEROS = np.zeros(PIECE, np.float32)
 
 
 def memory_order(x: Array) -> list[int]:
@@ -91,54 +90,10 @@ def copy(x: Array, order: Sequence[int] | None = None) -> Array:
     return out
 
 
-def total(x: Array, axes: tuple[int, ...]) -> Array:
-    """The sum over these axes. Over the slowest or the fastest axes of a large array, it is a product with ones."""
-    if x.size < CHUNK // 4 or x.dtype.kind != "f" or backend.on_gpu(x):
-        return x.sum(axes)
-    summed, kept = [axis for axis in memory_order(x) if axis in axes], [a for a in range(x.ndim) if a not in axes]
-    shape = [x.shape[axis] for axis in kept]
-    outputs = math.prod(shape)
-    if outputs <= CHUNK // 16 and (slow := x.transpose(summed + kept)).flags.c_contiguous:
-        matrix = slow.reshape(-1, math.gcd(x.size, 1024) if outputs == 1 else outputs)
-        parts = share(lambda rows: _column_sums(matrix[rows]), len(matrix), x)
-        return np.reshape(parts, (-1, *shape)).sum(axis=0)
-    if x.size // outputs <= SHORT_AXIS and (fast := x.transpose(kept + summed)).flags.c_contiguous:
-        return (fast.reshape(outputs, -1) @ np.ones(x.size // outputs, x.dtype)).reshape(shape)
-    return x.sum(axes)
-
-
-def _column_sums(matrix: np.ndarray) -> np.ndarray:
-    return np.ones(len(matrix), matrix.dtype) @ matrix if matrix.shape[1] > 1 else matrix.sum(axis=0)
-
-
-def for_reducing(x: Array, axis: int) -> Array:
-    """`x`, copied so that this axis is the slowest if it is short and the fastest: NumPy pays for each run along it."""
-    if x.size < CHUNK // 4 or x.shape[axis] > SHORT_AXIS or memory_order(x)[-1] != axis % x.ndim or backend.on_gpu(x):
-        return x
-    return np.moveaxis(contiguous(np.moveaxis(x, axis, 0)), 0, axis)
-
-
-def add_up(arrays: Iterable[Array]) -> Array:
-    """The sum of arrays that nobody else holds, made in the first."""
-    arrays = iter(arrays)
-    result = next(arrays)
-    for array in arrays:
-        each_chunk(operator.iadd, result, array)
-    return result
-
-
-_ZEROS = np.zeros(PIECE, np.float32)
-
-
 def positive_part(x: Array, out: Array | None = None) -> Array:
     """max(x, 0). NumPy's maximum is several times as fast against an array as against a number."""
     like_zeros = isinstance(x, np.ndarray) and x.dtype == _ZEROS.dtype and x.size <= PIECE
     return backend.array_module(x).maximum(x, _zeros_like(x) if like_zeros else 0, out=out)
-
-
-def sum_of_squares(x: Array) -> Any:
-    flat = x.transpose(memory_order(x)).reshape(-1)
-    return sum(share(lambda part: flat[part] @ flat[part], len(flat), flat))
 
 
 def _zeros_like(x: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from minigrad.kernels import elementwise, memory, threads
+from minigrad.kernels import elementwise, memory, sums, threads
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
 FEW_CHANNELS = 8
@@ -59,9 +59,9 @@ def filter_gradient(x: np.ndarray, gy: np.ndarray, window: Window) -> np.ndarray
         return np.matmul(_matrix(patches[rows]).T, gy[rows].reshape(-1, shape[1]), out=memory.empty(shape, x.dtype))
 
     def work(hand: list[slice]) -> np.ndarray:
-        return elementwise.add_up(map(product, hand))
+        return sums.add_up(map(product, hand))
 
-    gw = elementwise.add_up(threads.run(work, threads.deal(_strips(gy.shape, shape[0]))))
+    gw = sums.add_up(threads.run(work, threads.deal(_strips(gy.shape, shape[0]))))
     return from_hwck(gw.reshape(*patches.shape[3:], -1))
 
 

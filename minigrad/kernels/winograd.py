@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.config import Config
-from minigrad.kernels import elementwise, filter_cache, memory, threads, tiles
+from minigrad.kernels import elementwise, filter_cache, memory, sums, threads, tiles
 from minigrad.kernels.tiles import Run
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
@@ -71,7 +71,7 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
         return _multiply(d.swapaxes(1, 2), v, memory.empty((len(v), x.shape[3], gy.shape[3]), x.dtype))
 
     hands = [plan.blocks] if plan.together else threads.deal(plan.blocks)
-    gu = elementwise.add_up(plan.each(lambda hand: elementwise.add_up(map(product, hand)), hands))
+    gu = sums.add_up(plan.each(lambda hand: sums.add_up(map(product, hand)), hands))
     return None if gx is None else from_hwnc(gx), from_hwck(_mix(turned.T, gu).reshape(3, 3, *gu.shape[1:]))
 
 

@@ -62,7 +62,7 @@ def weights_of(detector):
 
 
 def test_the_run_folder(run):
-    pictures = {"curves.png", "precision_recall.png", "confusion.png", "augmented.jpg", "detections.jpg", "worst.jpg"}
+    pictures = {"curves.png", "precision_recall.png", "confusion.png", "augmented.png", "detections.png", "worst.png"}
     assert {path.name for path in run.iterdir()} == {"last.h5", "best.h5", "results.csv", "config.json"} | pictures
     assert [(row["epoch"], row["step"]) for row in rows_of(run)] == [("1", "2"), ("2", "4")]
 
@@ -185,6 +185,6 @@ def test_the_example_names_a_broken_file_and_minidet_opens_its_checkpoint(exampl
     (data / "Annotations/train_0003.xml").write_text("<annotation><object>")
     out, err = example("--data", data, "--epochs", 1, "--recipe", recipe, "--out", tmp_path / "run")
     assert "AP50" in out and err.count("train_0003.xml") == 1 and "on 9 photos" in err
-    assert (tmp_path / "run/objectness.jpg").exists()
+    assert (tmp_path / "run/objectness.png").exists()
     status, out, _ = minidet("eval", tmp_path / "run/last.h5", scenes, "--json")
     assert status == 0 and list(json.loads(out)["per_class"]) == ["car"]

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from minigrad.kernels import elementwise
+from minigrad.kernels import elementwise, sums
 from tests.helpers import relative_error
 
 SHAPE = (70, 90, 7, 13)
@@ -30,11 +30,11 @@ def test_passes(x, rng):
         assert np.array_equal(elementwise.apply(np.subtract, x, other), x - other)
         assert np.array_equal(elementwise.apply(np.subtract, other, x), other - x)
     assert np.array_equal(elementwise.apply(elementwise.positive_part, x), np.maximum(x, 0))
-    for same in (elementwise.copy(x), elementwise.contiguous(x), elementwise.for_reducing(x, -1)):
+    for same in (elementwise.copy(x), elementwise.contiguous(x), sums.for_reducing(x, -1)):
         assert np.array_equal(same, x)
 
 
 def test_sums(x):
     for axes in (axes for count in range(5) for axes in itertools.combinations(range(4), count)):
-        assert relative_error(elementwise.total(x + np.float32(1), axes), (x + 1).sum(axes, np.float64)) < 1e-4, axes
-    assert elementwise.sum_of_squares(x) == pytest.approx(np.square(x, dtype=np.float64).sum(), rel=1e-5)
+        assert relative_error(sums.total(x + np.float32(1), axes), (x + 1).sum(axes, np.float64)) < 1e-4, axes
+    assert sums.sum_of_squares(x) == pytest.approx(np.square(x, dtype=np.float64).sum(), rel=1e-5)
