@@ -10,6 +10,7 @@ from detection.data.scenes import write_scenes
 from detection.errors import one_line_errors
 from detection.models.grid import Grid
 from detection.training import RECIPES, RunFolder, Trainer, read_training_data
+from minigrad import backend
 
 
 def parse_options() -> argparse.Namespace:
@@ -21,9 +22,14 @@ def parse_options() -> argparse.Namespace:
 
 
 def main(options: argparse.Namespace) -> None:
+    on_gpu = backend.gpu_available() if options.device == "auto" else options.device == "gpu"
+    if not (options.epochs or options.minutes or on_gpu or options.recipe == "classic"):
+        options.minutes = 5
+
     # 1. Data: photos with a box around each car. Some are held back, to score the detector on what it has not seen.
     run = RunFolder(options.out, options.data)
-    dataset = read_training_data(options.data or write_scenes(run / "scenes", seed=options.seed), single_class="car")
+    scenes = 400 if options.minutes else 100  # against the clock, more scenes take no more steps
+    dataset = read_training_data(options.data or write_scenes(run / "scenes", scenes, seed=options.seed), "car")
 
     # 2. Model: pretrained VGG16 and two more convolutions. It maps a 224×224 picture to 7×7 cells of five numbers:
     #    is a car's centre in this cell, where exactly, and how wide and tall is it? See detection/models/grid.py.
@@ -33,8 +39,6 @@ def main(options: argparse.Namespace) -> None:
     # The recipe settles the optimiser and the augmentation. The trainer keeps time, scores and saves.
     recipe = RECIPES["grid"][options.recipe]
     optimizer = recipe.optimizer(model)
-    if not (options.epochs or options.minutes or model.on_gpu or options.recipe == "classic"):
-        options.minutes = 5
     trainer = Trainer(model, dataset, recipe, run, options.epochs, options.minutes, seed=options.seed)
 
     for images, true_boxes in trainer.batches(optimizer):

@@ -40,6 +40,11 @@ def epochs_to_see(pictures: int, photos: int, on_gpu: bool) -> int:
     return max(3, round(wanted / photos))
 
 
+def rise_and_fall(progress: float, warmup: float) -> float:
+    """Straight up to 1 over the first share `warmup` of the run, then straight down to 0."""
+    return min(max(progress / warmup, 0.02), (1 - progress) / (1 - warmup))
+
+
 class ClassicGrid(Recipe):
     """The original recipe of `grid`, kept exact: every layer, AdaGrad at a constant rate, and nine augmentations."""
 
@@ -71,7 +76,7 @@ class ModernGrid(Recipe):
 
     name, batch = "modern", 4
     lr, backbone_lr, frozen_stages = 2e-4, 2.0, 3  # the backbone's rate is a multiple of the new layers'
-    mosaic, mosaic_scale = 0.7, 0.7  # only a cell with an object learns a box, so more objects teach it sooner
+    mosaic, mosaic_scale = 0.5, 0.7  # only a cell with an object learns a box, so more objects teach it sooner
     prior = 3 / 49  # the objectness that every cell starts with
     steps: list[tuple[augment.Step, float]] = [
         (augment.mirror, 0.5),
@@ -88,7 +93,7 @@ class ModernGrid(Recipe):
         return optimizer
 
     def lr_factor(self, step: int, progress: float) -> float:
-        return optimizers.warmup(step, 10) * optimizers.cosine_decay(progress)
+        return rise_and_fall(progress, 0.15)  # a quicker rise kills many of VGG's ReLUs for good
 
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
         def view(canvas: tuple[int, int]) -> Sample:
@@ -123,8 +128,7 @@ class CenterRecipe(Recipe):
         return optimizer
 
     def lr_factor(self, step: int, progress: float) -> float:
-        """Straight up for the first 8% of the run, then straight down."""
-        return min(max(progress / 0.08, 0.02), (1 - progress) / 0.92)
+        return rise_and_fall(progress, 0.08)
 
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
         def view(canvas: tuple[int, int]) -> Sample:
