@@ -28,8 +28,8 @@ def main(options: argparse.Namespace) -> None:
 
     # 1. Data: photos with a box around each car. Some are held back, to score the detector on what it has not seen.
     run = RunFolder(options.out, options.data)
-    scenes = 400 if options.minutes else 100  # against the clock, more scenes take no more steps
-    dataset = read_training_data(options.data or write_scenes(run / "scenes", scenes, seed=options.seed), "car")
+    scenes = (400, 200) if options.minutes else (100, 50)  # to train on and to score; a timed run can afford more
+    dataset = read_training_data(options.data or write_scenes(run / "scenes", *scenes, seed=options.seed), "car")
 
     # 2. Model: pretrained VGG16 and two more convolutions. It maps a 224×224 picture to 7×7 cells of five numbers:
     #    is a car's centre in this cell, where exactly, and how wide and tall is it? See detection/models/grid.py.
