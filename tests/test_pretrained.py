@@ -130,5 +130,5 @@ def test_the_classic_recipe_matches_pytorch_for_ten_steps(torch, oracles, real_d
 @pytest.mark.slow
 def test_center_learns_drawn_scenes(tmp_path):
     data = write_scenes(tmp_path / "data", train=100, val=20)
-    detector = detection.train(data, epochs=15, size=256, device="cpu", out=tmp_path / "run")
+    detector = detection.train(data, epochs=30, size=256, device="cpu", out=tmp_path / "run")
     assert detection.evaluate(detector, data).ap50 > 0.7

@@ -102,7 +102,9 @@ class Trainer:
         return scores
 
     def begin(self) -> None:
-        length = f"{self.config['epochs']} epochs" if self.config["epochs"] else f"{self.config['minutes']:g} minutes"
+        unit = "epoch" if self.config["epochs"] else "minute"
+        count = self.config[f"{unit}s"]
+        length = f"{count:g} {unit}{'' if count == 1 else 's'}"
         photos = f"{len(self.train)} photos at {self.model.size} px"
         say(f"Training {self.model.name} on {photos} for {length}; {len(self.val)} others score it")
         for warning in self.model.warnings(self.train.records):
