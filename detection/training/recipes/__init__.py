@@ -1,0 +1,12 @@
+"""Recipes: how a detector is trained. Each settles the batch, the optimiser, its schedule and the augmentation."""
+
+from detection.training.recipes.center import CenterRecipe
+from detection.training.recipes.grid import ClassicGrid, ModernGrid
+from detection.training.recipes.recipe import Recipe
+
+__all__ = ["RECIPES", "Recipe"]
+
+RECIPES: dict[str, dict[str, Recipe]] = {  # by model; the first is the default
+    "center": {"center": CenterRecipe()},
+    "grid": {"modern": ModernGrid(), "classic": ClassicGrid()},
+}

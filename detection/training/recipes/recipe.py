@@ -1,0 +1,43 @@
+"""What a recipe is, and the parts that several share."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from numpy.random import Generator
+
+from detection.data.augment import Sample
+from minigrad import optimizers
+
+
+class Recipe:
+    name: str
+    batch: int
+    fills_batches = True  # else an epoch's last batch may be smaller
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        """Get a new model ready to train, and make its optimiser."""
+        raise NotImplementedError
+
+    def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
+        """One augmented training picture for a model of this size, from the photo that `draw()` gives."""
+        raise NotImplementedError
+
+    def lr_factor(self, step: int, progress: float) -> float:
+        """The learning rate as a share of its peak, at this step and this share of the run."""
+        return 1.0
+
+    def epochs(self, photos: int, on_gpu: bool) -> int:
+        """How long to train when the user does not say."""
+        raise NotImplementedError
+
+
+def epochs_to_see(pictures: int, photos: int, on_gpu: bool) -> int:
+    """Epochs that show about this many pictures for 100 photos: more for a larger set, and four times on a GPU."""
+    wanted = pictures * max(0.5, math.sqrt(photos / 100)) * (4 if on_gpu else 1)
+    return max(3, round(wanted / photos))
+
+
+def rise_and_fall(progress: float, warmup: float) -> float:
+    """Straight up to 1 over the first share `warmup` of the run, then straight down to 0."""
+    return min(max(progress / warmup, 0.02), (1 - progress) / (1 - warmup))
