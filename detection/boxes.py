@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+NMS_BLOCK = 64  # boxes that are compared at once, with each other and with those already kept
+
 
 class Boxes:
     """The objects in one picture, true or predicted, as parallel arrays. Index it with a mask, a slice or indices.
@@ -114,11 +116,20 @@ def nms(boxes: Boxes, threshold: float, limit: int | None = None) -> np.ndarray:
     The best box drops each box of its class that overlaps it with an IoU above `threshold`; then the best one left
     does the same. So a box that has been dropped drops no other.
     """
-    waiting = np.argsort(-boxes.scores, kind="stable")
-    kept: list[int] = []
-    while len(waiting) and len(kept) != limit:
-        best, rest = waiting[0], waiting[1:]
-        kept.append(best)
-        overlap = iou(boxes.xyxy[best, None], boxes.xyxy[rest])[0]
-        waiting = rest[(overlap <= threshold) | (boxes.labels[rest] != boxes.labels[best])]
-    return np.array(kept, np.int64)
+    order, kept = np.argsort(-boxes.scores, kind="stable"), np.zeros(0, np.int64)
+
+    def drops(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        same_class = boxes.labels[these, None] == boxes.labels[those]
+        return (iou(boxes.xyxy[these], boxes.xyxy[those]) > threshold) & same_class
+
+    for start in range(0, len(order), NMS_BLOCK):
+        block = order[start : start + NMS_BLOCK]
+        block = block[~drops(block, kept).any(axis=1)]
+        rivals, alive = np.triu(drops(block, block), 1), np.ones(len(block), bool)
+        for best in np.flatnonzero(rivals.any(axis=1)):
+            if alive[best]:
+                alive[rivals[best]] = False
+        kept = np.concatenate([kept, block[alive]])
+        if limit is not None and len(kept) >= limit:
+            break
+    return kept[:limit]

@@ -1,0 +1,34 @@
+"""A box as four offsets from a prior (Girshick et al., 2014). With centres x, y and sizes w, h:
+
+    (x - x_prior) / w_prior,  (y - y_prior) / h_prior,  ln(w / w_prior),  ln(h / h_prior)
+
+They are the same for a small object as for a large one. Each is multiplied by a weight, which brings it near to 1.
+"""
+
+import math
+
+import numpy as np
+
+import minigrad.functions as F
+from detection.boxes import xyxy_to_cxcywh
+from minigrad import Variable, backend
+
+Weights = tuple[float, float, float, float]
+WEIGHTS = (10.0, 10.0, 5.0, 5.0)
+MAX_LOG_SIZE = math.log(1000 / 16)  # or an untrained network's exp() could overflow
+
+
+def encode(boxes: np.ndarray, priors: np.ndarray, weights: Weights = WEIGHTS) -> np.ndarray:
+    """The offsets (P, 4) that turn each of the priors (P, 4) into its box (P, 4)."""
+    box, prior = xyxy_to_cxcywh(boxes), xyxy_to_cxcywh(priors)
+    shift, growth = (box[:, :2] - prior[:, :2]) / prior[:, 2:], np.log(box[:, 2:] / prior[:, 2:])
+    return (np.concatenate([shift, growth], axis=1) * weights).astype(np.float32)
+
+
+def decode(offsets: Variable, priors: np.ndarray, weights: Weights = WEIGHTS) -> Variable:
+    """The reverse of `encode`: offsets (..., 4) on either device, and NumPy priors (..., 4), to corners (..., 4)."""
+    prior = backend.beside(xyxy_to_cxcywh(priors).astype(offsets.dtype), offsets.data)
+    plain = offsets / backend.beside(np.array(weights, offsets.dtype), offsets.data)
+    centre = prior[..., :2] + plain[..., :2] * prior[..., 2:]
+    half = F.exp(F.minimum(plain[..., 2:], MAX_LOG_SIZE)) * (prior[..., 2:] / 2)
+    return F.concat([centre - half, centre + half], axis=-1)
