@@ -1,0 +1,31 @@
+"""Checkpoints that released versions wrote still open, and predict what they did then. `make.py` made them."""
+
+import json
+import lzma
+
+import h5py
+import numpy as np
+import pytest
+
+import detection
+from minigrad import serializers
+from tests.released.make import FOLDER, predictions
+
+KEPT = sorted(path.name.removesuffix(".h5.xz") for path in FOLDER.glob("*.h5.xz"))
+
+
+def test_every_format_version_has_a_checkpoint():
+    versions = {name.split("-")[0] for name in KEPT}
+    assert versions == {f"format{version + 1}" for version in range(serializers.FORMAT_VERSION)}
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_a_released_checkpoint_predicts_the_same(name, tmp_path):
+    path = tmp_path / "last.h5"
+    path.write_bytes(lzma.decompress((FOLDER / f"{name}.h5.xz").read_bytes()))
+    with h5py.File(path) as file:
+        assert name.startswith(f"format{file.attrs['format_version']}-")
+    now, then = predictions(detection.load(path)), json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
+    np.testing.assert_allclose(now.pop("boxes"), then.pop("boxes"), atol=0.02)  # pixels
+    np.testing.assert_allclose(now.pop("scores"), then.pop("scores"), atol=1e-4)
+    assert now == then
