@@ -9,8 +9,9 @@ from typing import Any
 
 from detection.errors import one_line_errors
 
-MODELS = ("center", "grid")
-BACKBONES = ("resnet18", "resnet50", "vgg16")
+MODELS = ("center", "grid", "box", "yolov1", "ssd", "rcnn", "fast-rcnn", "faster-rcnn")
+PRETRAINED = ("resnet18", "resnet50", "vgg16")
+BACKBONES = (*PRETRAINED, "darknet")
 DATA_HELP = "a folder of photos with Pascal VOC, YOLO or COCO labels; the format is recognised"
 CHECKPOINT_HELP = "a run's best.h5 or last.h5"
 GETTING_STARTED = """to get started:
@@ -32,12 +33,6 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
 
     convert.__name__ = kind.__name__  # argparse names it in its own message
     return convert
-
-
-def size(text: str) -> int:
-    if (pixels := number(int, 64, 4096)(text)) % 32:
-        raise argparse.ArgumentTypeError(f"must be a multiple of 32, such as {pixels // 32 * 32}")
-    return pixels
 
 
 def add_run_options(parser: argparse.ArgumentParser, default_length: str) -> None:
@@ -77,11 +72,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     train = command("train", "train a detector on labelled photos", data=DATA_HELP)
     train.add_argument("--model", choices=MODELS, default="center", help="default: center; grid is for learning from")
-    train.add_argument("--backbone", choices=BACKBONES, help="default: resnet18 for center, vgg16 for grid")
+    train.add_argument("--backbone", choices=BACKBONES, help="default: by model; resnet18 for center")
     train.add_argument("--batch", type=number(int, 1), metavar="N", help="pictures a step")
-    train.add_argument(
-        "--size", type=size, metavar="PX", help="a photo's longer side, a multiple of 32 (default: by the objects)"
-    )
+    train.add_argument("--size", type=int, metavar="PX", help="a photo's longer side (default: by model and objects)")
     train.add_argument("--single-class", action="store_true", help="treat all classes as one")
     add_run_options(train, "default: a length that suits the data and the device")
 
@@ -104,7 +97,7 @@ def make_parser() -> argparse.ArgumentParser:
     convert.add_argument("--out", metavar="DIR", required=True, help="a new folder")
 
     weights = command("weights", "download and convert a backbone's pretrained weights, and print the file's path")
-    weights.add_argument("name", choices=BACKBONES)
+    weights.add_argument("name", choices=PRETRAINED)
     return parser
 
 

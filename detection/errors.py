@@ -10,9 +10,13 @@ class InputError(Exception):
     """A file, folder or setting that cannot be used. The message is one line that names the cause."""
 
 
+class OptionError(InputError):
+    """Options that make no sense, whatever the files hold. For a command it is a bad call, with status 2."""
+
+
 @contextmanager
 def one_line_errors() -> Iterator[None]:
-    """For a program's `main`: what the user can mend ends it with status 1 and one line, not with a traceback."""
+    """For a program's `main`: what the user can mend ends it with one line, not with a traceback."""
     from minigrad import DeviceError, WeightsError
 
     try:
@@ -23,7 +27,7 @@ def one_line_errors() -> Iterator[None]:
         raise SystemExit(141) from None
     except (InputError, WeightsError, DeviceError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(1) from None
+        raise SystemExit(2 if isinstance(error, OptionError) else 1) from None
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         raise SystemExit(130) from None

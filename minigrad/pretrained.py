@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from minigrad import serializers
+from minigrad import backend, serializers
 from minigrad.serializers import WeightsError
 
 Arrays = dict[str, np.ndarray]
@@ -19,11 +19,11 @@ DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 def normalize(pixels: np.ndarray) -> np.ndarray:
-    """RGB bytes (..., H, W, 3) to what the pretrained weights expect: float32 (..., 3, H, W)."""
+    """RGB bytes (..., H, W, 3), on either device, to what the pretrained weights expect: float32 (..., 3, H, W)."""
     rows = pixels.reshape(*pixels.shape[:-2], -1).astype(np.float32)  # NumPy is quick along long rows only
-    rows *= np.tile(1 / (255 * DEVIATION), pixels.shape[-2])
-    rows -= np.tile(MEAN / DEVIATION, pixels.shape[-2])
-    return np.moveaxis(rows.reshape(pixels.shape), -1, -3)
+    rows *= backend.beside(np.tile(1 / (255 * DEVIATION), pixels.shape[-2]), rows)
+    rows -= backend.beside(np.tile(MEAN / DEVIATION, pixels.shape[-2]), rows)
+    return rows.reshape(pixels.shape).swapaxes(-1, -2).swapaxes(-2, -3)
 
 
 def weights_folder() -> Path:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from detection.data import Dataset
-from detection.errors import InputError
+from detection.errors import InputError, OptionError
 from detection.models import Detector, model_named
 from detection.training.progress import read_and_report
 from detection.training.recipes import RECIPES
@@ -39,7 +39,11 @@ def train(
 
 def new_detector(dataset: Dataset, model: str, backbone: str | None, size: int | None, seed: int) -> Detector:
     kind = model_named(model)
-    return kind(dataset.classes, backbone, kind.size_for(dataset.split("train")) if size is None else size, seed=seed)
+    size = kind.size_for(dataset.split("train")) if size is None else size
+    try:
+        return kind(dataset.classes, backbone, size, seed=seed)
+    except InputError as error:  # only the detector knows which sizes and backbones suit it
+        raise OptionError(str(error)) from error
 
 
 def fit(trainer: Trainer) -> None:
