@@ -21,6 +21,8 @@ HIT_COLOUR, MISS_COLOUR, FALSE_ALARM_COLOUR = (0, 170, 130), (255, 215, 0), (225
 HEAT_COLOUR = (255, 70, 0)
 IGNORED_COLOUR = (160, 160, 160)
 PAPER, INK = (250, 250, 250), (20, 20, 20)
+CELL = 400  # pixels a picture on a sheet
+MOST_TAGS = 300  # more would hide the picture, and each has to avoid all before it
 
 
 def class_colour(label: int) -> Colour:
@@ -73,8 +75,14 @@ def draw_heatmap(image: Image.Image, heat: np.ndarray) -> Image.Image:
     return picture
 
 
+def thumbnail(image: Image.Image, boxes: Boxes, size: tuple[int, int]) -> tuple[Image.Image, Boxes]:
+    """The picture at the size of a sheet's cell, with boxes that were in the pixels of `size`."""
+    width, height = (max(1, round(side * CELL / max(size))) for side in size)
+    return image.resize((width, height)), boxes.moved((width / size[0], height / size[1]))
+
+
 def sheet(
-    images: list[Image.Image], columns: int = 4, captions: list[str] | None = None, cell: int = 400
+    images: list[Image.Image], columns: int = 4, captions: list[str] | None = None, cell: int = CELL
 ) -> Image.Image:
     """A contact sheet. Pictures keep their shapes, and those larger than `cell` pixels are shrunk to it."""
     images = [ImageOps.contain(image, (cell, cell)) if max(image.size) > cell else image for image in images]
@@ -112,7 +120,7 @@ def _annotate(image: Image.Image, boxes: Boxes, texts: list[str], colours: list[
         # Pillow names the last pixel inside a rectangle, and a box names the edge beyond it.
         pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=round(size / 6))
 
-    tags = [_tag(text, size, colour, picture.width) for text, colour in zip(texts, colours)]
+    tags = [_tag(text, size, colour, picture.width) for text, colour in zip(texts[:MOST_TAGS], colours)]
     places = np.zeros((len(tags), 4), int)
     for index, (tag, box) in enumerate(zip(tags, corners)):
         places[index] = _place(tag.size, box, picture.size, taken=places[:index])

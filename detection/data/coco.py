@@ -14,8 +14,8 @@ import numpy as np
 from detection.boxes import area, xywh_to_xyxy, xyxy_to_xywh
 from detection.data.files import MEGABYTE, UNREADABLE, cannot_read, fold, read_bytes, write_lines
 from detection.data.layout import Folder, split_of_file, written_path
-from detection.data.records import Dataset, Entry, Labels, Object, Problem, Record
-from detection.data.validate import flag, number, read_objects
+from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem, Record
+from detection.data.validate import flag, number, read_objects, tidy
 
 MAX_JSON_BYTES = 1000 * MEGABYTE  # about twice COCO's own training file
 SECTIONS = {"images": ("id", "file_name"), "categories": ("id", "name"), "annotations": ()}  # and the keys they need
@@ -67,14 +67,15 @@ def read_document(document: Item, file: Path, folder: Folder, labels: Labels) ->
         try:
             photo = folder.find_photo(path.name, near=file.parent / file.stem / split / path.parent)
         except ValueError as error:
-            labels.problems.append(Problem(file, f"image {id_of(image)}: {error}"))
+            labels.problems.append(Problem(file, f"image {id_of(image)}: {error}", Kind.PAIR))
             continue
         entry = Entry(file, photo, split=split)
         entry.declare_size(image.get("width"), image.get("height"))
-        read_objects(entry, annotations, partial(read_object, names))
+        items = {f"{where} in {photo.name}": item for where, item in annotations.items()}
+        read_objects(entry, items, partial(read_object, names))
         labels.entries.append(entry)
     for image_id, strays in annotations_of.items():
-        labels.problems += [Problem(file, f"{where}: no image has the id {image_id}") for where in strays]
+        labels.problems += [Problem(file, f"{where}: no image has the id {image_id}", Kind.BOX) for where in strays]
 
 
 def id_of(item: Item, key: str = "id") -> str:
@@ -86,8 +87,10 @@ def category_names(document: Item) -> dict[str, str]:
     """Names by id, in the order of the ids, without the unused parent that Roboflow puts above the real classes."""
     used = {id_of(item, "category_id") for item in document["annotations"]}
     categories = sorted(document["categories"], key=lambda item: (len(id_of(item)), id_of(item)))  # 9 before 10
-    parents = {str(item.get("supercategory")) for item in categories if item.get("supercategory") != item["name"]}
-    names = {id_of(item): str(item["name"]) for item in categories}
+    parents = {
+        str(item.get("supercategory")).strip() for item in categories if item.get("supercategory") != item["name"]
+    }
+    names = {id_of(item): tidy(str(item["name"])) for item in categories}
     return {category: name for category, name in names.items() if category in used or name not in parents}
 
 

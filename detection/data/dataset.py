@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from detection.data import coco, voc, yolo
-from detection.data.files import UNREADABLE, fold, list_files
+from detection.data.files import UNREADABLE, fold, is_inside, list_files
 from detection.data.images import find_images, is_image
 from detection.data.layout import Folder, distance
 from detection.data.names import YAML_SUFFIXES, read_yaml
-from detection.data.records import Dataset, Entry, Labels, Problem, Record
+from detection.data.records import Dataset, Entry, Kind, Labels, Problem, Record
 from detection.data.splits import PRECEDENCE, read_given_splits, settle_splits
 from detection.data.validate import check_entries, name_classes
 from detection.errors import InputError
@@ -29,12 +29,13 @@ def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
     if single_class is not None:
         merge_classes(labels, single_class)
     problems = labels.problems
-    labels.entries = one_entry_a_photo(labels.entries, folder, problems)
+    labels.entries = one_entry_a_photo(without_strays(labels.entries, problems), folder, problems)
     problems += unlabelled_photos(folder, labels)
     read_given_splits(folder, labels.entries, problems)
     classes = name_classes(labels)
-    records = check_entries(labels.entries, classes, problems)
-    return Dataset(classes, settle_splits(records, problems), problems, folder.root, single_class is not None)
+    records = settle_splits(check_entries(labels.entries, classes, problems), problems)
+    left_out = len(folder.photos) - len(records)
+    return Dataset(classes, records, problems, folder.root, single_class is not None, labels.format, left_out)
 
 
 def open_folder(path: Path) -> Folder:
@@ -83,16 +84,28 @@ def merge_classes(labels: Labels, name: str) -> None:
             item.name = name
 
 
+def without_strays(entries: list[Entry], problems: list[Problem]) -> list[Entry]:
+    """If `x/1.jpg` is gone, `x/1.txt` finds `y/1.jpg`. That shows, because both x and y have a nearer partner."""
+    pairs = {(entry.file.parent, entry.image.parent) for entry in entries}
+    furthest_first = sorted(pairs, key=lambda pair: -distance(*pair))
+    to_photos = {labels: distance(labels, photos) for labels, photos in furthest_first}
+    to_labels = {photos: distance(labels, photos) for labels, photos in furthest_first}
+    kept = []
+    for entry in entries:
+        labels, photos = entry.file.parent, entry.image.parent
+        if distance(labels, photos) > max(to_photos[labels], to_labels[photos]):
+            problems.append(Problem(entry.file, f"there is no photo near it named {entry.image.name!r}", Kind.PAIR))
+        else:
+            kept.append(entry)
+    return kept
+
+
 def one_entry_a_photo(entries: list[Entry], folder: Folder, problems: list[Problem]) -> list[Entry]:
     """Where several labels claim one photo, keep the likeliest. The result is in the order of the photos."""
 
     def doubt(entry: Entry) -> tuple[bool, int, int]:
-        named_otherwise = fold(entry.file.stem) != fold(entry.image.stem)
-        return (
-            named_otherwise,
-            distance(entry.file.parent / entry.split, entry.image.parent),
-            PRECEDENCE.index(entry.split),
-        )
+        gap = distance(entry.file.parent / entry.split, entry.image.parent)
+        return fold(entry.file.stem) != fold(entry.image.stem), gap, PRECEDENCE.index(entry.split)
 
     claims = defaultdict(list)
     for entry in entries:
@@ -101,7 +114,8 @@ def one_entry_a_photo(entries: list[Entry], folder: Folder, problems: list[Probl
     for photo in filter(claims.get, folder.photos):
         best, *others = sorted(claims[photo], key=doubt)
         kept.append(best)
-        problems += [Problem(other.file, f"{photo.name} is already labelled by {best.file}") for other in others]
+        message = f"{photo.name} is already labelled by {best.file}"
+        problems += [Problem(other.file, message, Kind.PAIR) for other in others]
     return kept
 
 
@@ -113,8 +127,8 @@ def unlabelled_photos(folder: Folder, labels: Labels) -> list[Problem]:
     counts = Counter(photo.parent for photo in unlabelled)
     whole = {parent: count for parent, count in counts.items() if count > 10 and parent not in in_use}
     message = f"no labels in {labels.format} format"
-    problems = [Problem(parent, f"its {count} photos have {message}") for parent, count in whole.items()]
-    return problems + [Problem(photo, f"has {message}") for photo in unlabelled if photo.parent not in whole]
+    problems = [Problem(parent, f"its {count} photos have {message}", Kind.PAIR) for parent, count in whole.items()]
+    return problems + [Problem(photo, f"has {message}", Kind.PAIR) for photo in unlabelled if photo.parent not in whole]
 
 
 def write_dataset(dataset: Dataset, format: str, out: str | Path) -> list[Problem]:
@@ -135,8 +149,7 @@ def check_destination(out: Path, dataset: Dataset) -> None:
         raise InputError(f"{dataset.root or 'the dataset'}: no usable photos to write")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out}: is not empty; name a new folder")
-    around = [out.resolve(), *out.resolve().parents]
-    if dataset.root and any(parent.exists() and parent.samefile(dataset.root) for parent in around):
+    if dataset.root and is_inside(out, dataset.root):
         raise InputError(f"{out}: is inside the dataset {dataset.root}; name a folder outside it")
 
 

@@ -1,15 +1,22 @@
 """Listing and reading the user's files, the same on every system."""
 
 import os
+import re
 import unicodedata
 from pathlib import Path
 
 MEGABYTE = 1_000_000
 MAX_LABEL_BYTES = 16 * MEGABYTE
+MAX_LINES = 500_000
 LITTER = (".", "__MACOSX", "@eaDir")  # hidden files, and the folders that macOS and Synology leave behind
 
 # What reading and parsing a file can raise when the file is at fault.
-UNREADABLE = (OSError, ValueError, OverflowError, RecursionError)
+UNREADABLE = (OSError, ValueError, OverflowError, RecursionError, MemoryError)
+CAUSES = {  # where Python's own words would not help
+    UnicodeDecodeError: "its encoding is not UTF-8; save it as UTF-8",
+    RecursionError: "it is nested too deeply",
+    MemoryError: "there is not enough memory for it",
+}
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -23,7 +30,13 @@ def list_files(folder: Path) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(LITTER))
         files += [Path(parent, name) for name in names if not name.startswith(LITTER)]
+    files = [file for file in files if file.is_file() or not file.exists()]  # reading a pipe would never end
     return sorted(files, key=lambda file: file.parts)  # Windows would otherwise sort without regard to case
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """Whether writing to `path` would write into `folder`, through a link or by another spelling too."""
+    return any(place.exists() and place.samefile(folder) for place in (path.resolve(), *path.resolve().parents))
 
 
 def fold(name: str) -> str:
@@ -37,9 +50,11 @@ def read_bytes(file: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
     return file.read_bytes()
 
 
-def read_lines(file: Path) -> dict[int, str]:
+def read_lines(file: Path, limit: int = MAX_LABEL_BYTES) -> dict[int, str]:
     """The lines that are not blank, trimmed, by their number."""
-    lines = read_bytes(file).decode("utf-8-sig").splitlines()
+    lines = re.split(r"\r\n|\r|\n", read_bytes(file, limit).decode("utf-8-sig"), maxsplit=MAX_LINES)
+    if any(lines[MAX_LINES:]):
+        raise ValueError(f"the file is longer than the limit of {MAX_LINES:,} lines")
     return {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
 
 
@@ -50,4 +65,4 @@ def write_lines(file: Path, lines: list[str]) -> None:
 
 def cannot_read(error: Exception) -> str:
     """A parser's complaint, on one line."""
-    return "cannot be read: " + " ".join(str(error).split())
+    return "cannot be read: " + CAUSES.get(type(error), " ".join(str(error).split()))

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from detection.data.files import cannot_read, list_files
 from detection.errors import InputError
@@ -14,34 +14,9 @@ ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 
 MAX_PIXELS = 120_000_000  # room for a phone's 108 megapixels
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
-# HEIC and AVIF are listed so that such a photo is reported and not passed over.
-SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".heic",
-    ".avif",
-}
-
-# A camera stores pixels as its sensor saw them, and notes in the EXIF orientation how to set them upright.
-TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".webp", ".tif", ".tiff"}
+SUFFIXES |= {".heic", ".avif"}  # so that such a photo is reported and not passed over
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS stands in for it
 
@@ -74,9 +49,7 @@ def decode(source: ImageSource, at_least: int | None) -> tuple[Image.Image, tupl
     try:
         if isinstance(source, np.ndarray):
             if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3:
-                raise ValueError(
-                    f"an array must be uint8 of shape (height, width, 3), not {source.dtype} {source.shape}"
-                )
+                raise ValueError(f"an array must be uint8 (height, width, 3), not {source.dtype} {source.shape}")
             source = Image.fromarray(source)
         if isinstance(source, Image.Image):
             return set_upright(source, at_least=None)  # a reduced decoding would change the caller's image
@@ -93,23 +66,24 @@ def decode(source: ImageSource, at_least: int | None) -> tuple[Image.Image, tupl
 
 
 def set_upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, tuple[int, int], int]:
+    """A camera stores pixels as its sensor saw them, and notes in the EXIF orientation how to set them upright."""
     width, height = image.size
     if not 0 < width * height <= MAX_PIXELS:
         raise ValueError(f"it is {width}x{height}, and the limit is 1 to {MAX_PIXELS:,} pixels")
     reduced = at_least and image.draft(None, (at_least, at_least))
     picture = to_rgb(image)
-    picture.info = {}  # without its EXIF, the result cannot be turned a second time
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    if orientation in TURNS:
-        picture = picture.transpose(TURNS[orientation])
+    picture.info = {}  # of the EXIF, only the orientation is passed on: the rest is often damaged
+    orientation = picture.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    ImageOps.exif_transpose(picture, in_place=True)
     full_size = (height, width) if orientation in SIDEWAYS else (width, height)
     return picture, full_size if reduced else picture.size, orientation
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """A new RGB image. What is transparent shows white."""
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255 and not scale
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode[0] in "IF":  # grey in 16 bits, or in floats from 0 to 1, which `convert` would clip and not scale
+        grey = np.nan_to_num(np.asarray(image, np.float32)) * (256 if image.mode == "F" else 1 / 256)
+        image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -4,16 +4,18 @@ Paths written inside label files are mostly those of another machine. So no layo
 belongs to the nearest photo of its name, whatever the folders are called.
 """
 
+import os
 import re
 from collections import defaultdict
-from functools import lru_cache
-from pathlib import Path, PureWindowsPath
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 from detection.data.files import fold
 from detection.data.images import is_image
 from detection.data.records import SPLIT_SPELLINGS, SPLITS
 
 FILLER_WORDS = {"images", "image", "imgs", "img", "labels", "label", "annotations", "data", "set", "obj"}
+SPLIT_WORDS = (*SPLITS, "trainval")
 
 
 class Folder:
@@ -47,12 +49,13 @@ class Folder:
         by_folder = self.index[self.stem_of(name)]
         candidates = min((by_folder[shared] for shared in sorted(folder_names(near)) if shared in by_folder), key=len)
 
-        def rank(photo: Path) -> tuple[int, bool, bool, bool]:
+        def rank(photo: Path) -> tuple[int, bool, bool, bool, int]:
             return (
                 distance(photo.parent, near),
                 name not in (photo.stem, photo.name),
                 fold(photo.name) != fold(hint or name),
                 "image" not in fold(photo.parent.name),  # `images/a.png` before `masks/a.png`
+                -sum(a == b for a, b in zip(photo.parent.parts, near.parts)),  # `1/2/a.jpg` is not `2/1/a.jpg`
             )
 
         best, *others = sorted(candidates, key=rank)
@@ -70,9 +73,16 @@ class Folder:
 
     def locate(self, text: str, near: Path) -> Path | None:
         """The file or folder that a path from elsewhere means: the longest ending of it that exists here."""
-        parts = [part for part in written_path(text).parts if part != ".."]
-        endings = [base.joinpath(*parts[start:]) for start in range(len(parts)) for base in (near, self.root)]
-        return next(filter(Path.exists, endings), None)
+        parts = written_path(text).parts
+        shortest = 2 if any(map(split_of_folder, parts[-2:-1])) else 1  # `val/images` does not mean all of `images`
+        endings = [Path(*parts[start:]) for start in range(len(parts) - shortest + 1)]
+        places = [base / ending for ending in endings for base in (near, self.root)]
+        return next(filter(os.path.exists, (self.spellings.get(fold(str(place)), place) for place in places)), None)
+
+    @cached_property
+    def spellings(self) -> dict[str, Path]:
+        """Each file and folder as this disk spells it, by its folded path."""
+        return {fold(str(path)): path for path in {path for file in self.files for path in (file, *file.parents)}}
 
     def split_of(self, file: Path) -> str:
         """The split of the innermost folder around a file that is named for one, or ""."""
@@ -80,9 +90,9 @@ class Folder:
 
 
 def written_path(text: str) -> Path:
-    """A path as any system wrote it, without its drive or root."""
-    path = PureWindowsPath(text.strip())  # this kind splits at both / and \
-    return Path(*path.parts[1:] if path.anchor else path.parts)
+    """The end of a path as any system wrote it, without quotes, drive or root."""
+    parts = re.split(r"[/\\]", text.strip().strip('"')[-1000:])
+    return Path(*[part for part in parts if part.strip(".") and not part.endswith(":")][-12:])
 
 
 @lru_cache(maxsize=4096)
@@ -103,9 +113,9 @@ def words_of(name: str) -> list[str]:
 def split_of_folder(name: str) -> str:
     """The split of `valid`, `train2017` or `test_images`; "" for `photos` or `toy train`."""
     words = " ".join(word for word in words_of(name) if word not in FILLER_WORDS)
-    return words if words in (*SPLITS, "trainval") else ""
+    return words if words in SPLIT_WORDS else ""
 
 
 def split_of_file(file: Path) -> str:
     """The split of `car_train.txt` or `instances_val2017.json`; "" where the name has none."""
-    return next((word for word in reversed(words_of(file.stem)) if word in (*SPLITS, "trainval")), "")
+    return next((word for word in reversed(words_of(file.stem)) if word in SPLIT_WORDS), "")

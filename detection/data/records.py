@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,24 @@ SPLITS = ("train", "val", "test")
 SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
+class Kind(Enum):
+    """The headings under which problems are listed."""
+
+    FILE = "Files that cannot be used"
+    PAIR = "Photos without labels, and labels without a photo"
+    BOX = "Boxes that are left out, with their photo if it has no other"
+    SIZE = "Declared sizes that are not the photo's"
+    CLASS = "Class names"
+    SPLIT = "Splits"
+
+
 @dataclass
 class Problem:
     """Something wrong with one file. The message names the object and the cause."""
 
     file: Path
     message: str
+    kind: Kind = Kind.FILE
 
     def __str__(self) -> str:
         return " ".join(f"{self.file}: {self.message}".splitlines())
@@ -41,7 +54,7 @@ class Entry:
     file: Path
     image: Path
     objects: list[Object] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)  # what the reader could not make sense of
+    faults: list[Problem] = field(default_factory=list)  # what the reader could not make sense of
     size: tuple[int, int] = (0, 0)  # the width and height that the file declares, if it does
     in_fractions: bool = False  # the corners run from 0 to 1 and not in pixels
     split: str = ""
@@ -81,6 +94,8 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)
     root: Path | None = None  # the folder that it was read from
     single_class: bool = False  # whether all of its classes were merged into one
+    format: str = ""
+    left_out: int = 0  # the photos in the folder that are not among the records
 
     @property
     def splits(self) -> list[str]:

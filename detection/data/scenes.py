@@ -11,6 +11,7 @@ from PIL import Image
 
 from detection.boxes import Boxes, area, intersection
 from detection.data import toys, voc
+from detection.data.files import write_lines
 from detection.data.toys import KINDS
 
 __all__ = ["KINDS", "draw_scene", "write_scenes"]
@@ -39,19 +40,20 @@ def draw_scene(
     return layout.paint(draw_floor(rng, size)), boxes
 
 
-def write_scenes(folder: str | Path, train: int = 100, val: int = 50, seed: int = 0) -> Path:
+def write_scenes(
+    folder: str | Path, train: int = 100, val: int = 50, seed: int = 0, cars: tuple[int, int] = (1, 5)
+) -> Path:
     """Write a data set of scenes in Pascal VOC's layout, and return its folder."""
     folder = Path(folder)
-    for part in "JPEGImages", "Annotations", "ImageSets/Main":
-        (folder / part).mkdir(parents=True, exist_ok=True)
+    (folder / "JPEGImages").mkdir(parents=True, exist_ok=True)
     for split_index, (split, count) in enumerate([("train", train), ("val", val)]):
         names = [f"{split}_{i:04d}" for i in range(count)]
         for i, name in enumerate(names):
             # Each scene has its own generator, so asking for more scenes leaves the earlier ones as they were.
-            picture, boxes = draw_scene(np.random.default_rng([seed, split_index, i]))
+            picture, boxes = draw_scene(np.random.default_rng([seed, split_index, i]), cars=cars)
             picture.save(folder / "JPEGImages" / f"{name}.jpg", quality=92)
             voc.write_annotation(folder / "Annotations" / f"{name}.xml", f"{name}.jpg", picture.size, boxes, KINDS)
-        (folder / "ImageSets/Main" / f"{split}.txt").write_text("".join(f"{name}\n" for name in names))
+        write_lines(folder / "ImageSets/Main" / f"{split}.txt", names)
     return folder
 
 

@@ -1,7 +1,6 @@
 """Which photos train, validate and test: as the dataset gives them, or else by a hash of each name."""
 
 import hashlib
-import os
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -10,7 +9,8 @@ from pathlib import Path
 from detection.data.files import UNREADABLE, cannot_read, fold, read_lines
 from detection.data.layout import Folder, split_of_file, split_of_folder, written_path
 from detection.data.names import YAML_SUFFIXES, read_yaml
-from detection.data.records import SPLIT_SPELLINGS, SPLITS, Entry, Problem, Record
+from detection.data.records import SPLIT_SPELLINGS, SPLITS, Entry, Kind, Problem, Record
+from detection.data.yolo import is_label_file
 
 SEED = 0
 VALIDATION_SHARE = 0.2
@@ -23,12 +23,12 @@ def read_given_splits(folder: Folder, entries: list[Entry], problems: list[Probl
     """Set each entry's split from `data.yaml` or the lists, or else from its folder. It is "" if none is given."""
     labelled = Folder(folder.root, [entry.image for entry in entries])
     claims: dict[Path, set[str]] = defaultdict(set)
-    for split, source in sources_in_yaml(folder) or split_lists(folder):
+    for split, source in sources_in_yaml(folder, problems) or split_lists(folder):
         for photo in photos_in(source, labelled, problems):
             claims[photo].add(split)
     training = [splits for splits in claims.values() if "train" in splits]
     if training and all("val" in splits for splits in training):
-        problems.append(Problem(folder.root, "train and val name the same photos; a fifth is held out instead"))
+        problems.append(Problem(folder.root, "train and val name the same photos; a fifth is held out", Kind.SPLIT))
         claims = {photo: {"train"} if "val" in splits else splits for photo, splits in claims.items()}
     covered = set().union(*claims.values())
     for entry in entries:
@@ -37,26 +37,39 @@ def read_given_splits(folder: Folder, entries: list[Entry], problems: list[Probl
         splits = claims.get(entry.image) or {by_folder} - covered
         entry.split = min(splits, key=PRECEDENCE.index, default="")
         if "train" in splits and entry.split != "train":
-            problems.append(Problem(entry.image, f"is listed in train and in {entry.split}; left out of train"))
+            problems.append(
+                Problem(entry.image, f"is listed in train and in {entry.split}; left out of train", Kind.SPLIT)
+            )
 
 
-def sources_in_yaml(folder: Folder) -> list[tuple[str, Path]]:
+def sources_in_yaml(folder: Folder, problems: list[Problem]) -> list[tuple[str, Path]]:
     """The folders and lists that `data.yaml` names, each with its split."""
     sources = []
+    expendable = {"test", *map(folder.split_of, folder.photos)}  # exports name a `test` whether or not they have one
     for file in folder.with_suffix(*YAML_SUFFIXES):
-        with suppress(*UNREADABLE):  # reported where its class names are wanted
-            settings = read_yaml(file)
-            for key, value in settings.items() if "names" in settings else ():
-                split = SPLIT_SPELLINGS.get(key, key)
-                for text in value if isinstance(value, list) else [value]:
-                    if split in SPLITS and isinstance(text, str) and (source := folder.locate(text, file.parent)):
-                        sources.append((split, source))
+        for split, text in paths_in_yaml(file):
+            if source := folder.locate(text, file.parent):
+                sources.append((split, source))
+            elif split not in expendable:
+                problems.append(Problem(file, f"`{split}` names {text[-200:]}, which is not here", Kind.SPLIT))
     return sources
+
+
+def paths_in_yaml(file: Path) -> list[tuple[str, str]]:
+    """Each split with each of its paths, once."""
+    paths = []
+    with suppress(*UNREADABLE):  # reported where its class names are wanted
+        settings = read_yaml(file)
+        for key, value in settings.items() if "names" in settings else ():
+            if (split := SPLIT_SPELLINGS.get(key, key)) in SPLITS:
+                texts = value if isinstance(value, list) else [value]
+                paths += [(split, text) for text in texts if isinstance(text, str) and written_path(text).parts]
+    return list(dict.fromkeys(paths))
 
 
 def split_lists(folder: Folder) -> list[tuple[str, Path]]:
     """The files such as `train.txt` or `car_val.txt`, each with its split."""
-    lists = [file for file in folder.with_suffix(".txt") if split_of_file(file) and not folder.has_photo(file.stem)]
+    lists = [file for file in folder.with_suffix(".txt") if split_of_file(file) and not is_label_file(file, folder)]
     lists = [file for file in lists if fold(file.parent.name) == "main"] or lists  # VOC has lists for other tasks too
     lists = [file for file in lists if split_of_folder(file.stem)] or lists  # those for one class only repeat these
     return [(split_of_file(file), file) for file in lists]
@@ -65,20 +78,20 @@ def split_lists(folder: Folder) -> list[tuple[str, Path]]:
 def photos_in(source: Path, labelled: Folder, problems: list[Problem]) -> list[Path]:
     """The labelled photos in a folder or a list."""
     if source.is_dir():
-        return [photo for photo in labelled.photos if fold(str(photo)).startswith(fold(f"{source}{os.sep}"))]
+        return [photo for photo in labelled.photos if photo.is_relative_to(source)]
     try:
         rows = read_lines(source)
     except UNREADABLE as error:
         problems.append(Problem(source, cannot_read(error)))
         return []
     photos = []
-    for line, row in rows.items():
+    for row, line in {row: line for line, row in rows.items()}.items():
         path = written_path(row)
         name = path.name if labelled.has_photo(path.name) else PRESENCE_MARK.sub("", path.name)
         try:
             photos.append(labelled.find_photo(name, near=source.parent / split_of_file(source) / path.parent))
         except ValueError as error:
-            problems.append(Problem(source, f"line {line}: among the labelled photos, {error}"))
+            problems.append(Problem(source, f"line {line}: among the labelled photos, {error}", Kind.SPLIT))
     return photos
 
 
@@ -86,7 +99,8 @@ def settle_splits(records: list[Record], problems: list[Problem]) -> list[Record
     """The records, each in train, val or test, with no picture that is both trained on and scored."""
     given = {record.split for record in records}
     if given & {"train", "trainval"}:
-        problems += [Problem(record.image, "is in none of the given splits") for record in records if not record.split]
+        message = "is in none of the given splits; left out"
+        problems += [Problem(record.image, message, Kind.SPLIT) for record in records if not record.split]
         records = [record for record in records if record.split]
     for record in records:
         if record.split == "trainval" and "train" in given:  # what the training list leaves of it
@@ -118,9 +132,8 @@ def without_leaks(records: list[Record], problems: list[Problem]) -> list[Record
     kept = []
     for record in records:
         if record.split == "train" and (twin := held_out.get(record.digest)):
-            problems.append(
-                Problem(record.image, f"is in train, but is the same picture as {twin.image} in {twin.split}")
-            )
+            message = f"is in train, but is the same picture as {twin.image} in {twin.split}"
+            problems.append(Problem(record.image, message, Kind.SPLIT))
         else:
             kept.append(record)
     # Training and scoring on the very same photos is a common first trial. It is reported, and allowed.

@@ -1,13 +1,13 @@
 """The one validator: it turns any reader's entries into records, and reports all that it leaves out."""
 
 import hashlib
-import math
 import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,22 +15,23 @@ import numpy as np
 from detection.boxes import Boxes
 from detection.data.files import fold
 from detection.data.images import SIDEWAYS, decode
-from detection.data.records import Entry, Labels, Object, Problem, Record
+from detection.data.records import Entry, Kind, Labels, Object, Problem, Record
 
 MAX_BOXES = 20_000
+MAX_NAME = 256  # characters
+THINNEST = 0.01  # pixels
 MARGIN = 0.1  # a box that passes an edge by up to this part of the picture is clipped; by more, it is a mistake
 SCAN_SIZE = 64  # even a small decoding reads the whole file, so it finds one that is cut off
 SCAN_THREADS = min(8, os.cpu_count() or 1)
+UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
 
 def number(value: Any, what: str) -> float:
     if value is None:
         raise ValueError(f"{what} is missing")
-    try:
-        if math.isfinite(result := float(value)):
-            return result
-    except (TypeError, ValueError, OverflowError):
-        pass
+    with suppress(TypeError, ValueError, OverflowError):
+        if abs(float(value)) < 1e15:  # so not NaN either
+            return float(value)
     raise ValueError(f"{what} is {value!r:.40}, not a number such as 12.5")
 
 
@@ -42,47 +43,52 @@ def flag(value: Any) -> bool:
 def read_objects(entry: Entry, items: dict[str, Any], read_object: Callable[[str, Any], Object]) -> None:
     """Add to an entry each item that `read_object` can read, and a fault for each that it cannot."""
     if len(items) > MAX_BOXES:
-        entry.faults.append(f"{entry.image.name} has {len(items):,} boxes, and the limit is {MAX_BOXES:,}")
+        message = f"{entry.image.name} has {len(items):,} boxes, and the limit is {MAX_BOXES:,}"
+        entry.faults.append(Problem(entry.file, message))
         return
     for where, item in items.items():
         try:
             entry.objects.append(read_object(where, item))
         except ValueError as error:
-            entry.faults.append(f"{where}: {error}")
+            entry.faults.append(Problem(entry.file, f"{where}: {error}", Kind.BOX))
 
 
 def tidy(name: str) -> str:
     """A class name, trimmed, without the characters that a line of text or XML cannot hold."""
-    return re.sub(r"[\x00-\x1f\x85\u2028\u2029\ud800-\udfff]", " ", unicodedata.normalize("NFC", name)).strip()
+    if len(name := name.strip()) > MAX_NAME:
+        raise ValueError(f"the class name {name[:20]!r}... is longer than the limit of {MAX_NAME} characters")
+    return UNWRITABLE.sub(" ", unicodedata.normalize("NFC", name)).strip()
 
 
 def name_classes(labels: Labels) -> list[str]:
     """The declared classes in their order, then the others by name. Spellings that differ by case are one class."""
-    declared = [tidy(name) for name in labels.classes]
-    counts = Counter(tidy(item.name) for entry in labels.entries for item in entry.objects)
+    counts = Counter(item.name for entry in labels.entries for item in entry.objects)
     classes: dict[str, str] = {}
-    for name in filter(None, declared + sorted(counts, key=lambda name: (fold(name), -counts[name], name))):
+    for name in filter(None, labels.classes + sorted(counts, key=lambda name: (fold(name), -counts[name], name))):
         classes.setdefault(fold(name), name)
     for entry in labels.entries:
         for item in entry.objects:
-            name = tidy(item.name)
+            name = item.name
             if name and name != classes[fold(name)] and (count := counts.pop(name, 0)):  # once for each spelling
                 message = f"{item.where}: class {name!r} is read as {classes[fold(name)]!r} ({count} in all)"
-                labels.problems.append(Problem(entry.file, message))
+                labels.problems.append(Problem(entry.file, message, Kind.CLASS))
     return list(classes.values())
 
 
 def check_entries(entries: list[Entry], classes: list[str], problems: list[Problem]) -> list[Record]:
+    from tqdm import tqdm  # here and not above, because a prediction should not wait for it
+
     label_of = {fold(name): label for label, name in enumerate(classes)}
     with ThreadPoolExecutor(SCAN_THREADS) as pool:  # Pillow lets other threads run while it decodes
-        results = list(pool.map(lambda entry: check_entry(entry, label_of), entries))
+        checks = pool.map(lambda entry: check_entry(entry, label_of), entries)
+        results = list(tqdm(checks, "Checking photos", len(entries), leave=False, disable=None, delay=2))
     problems += [problem for _, found in results for problem in found]
     return [record for record, _ in results if record]
 
 
 def check_entry(entry: Entry, label_of: dict[str, int]) -> tuple[Record | None, list[Problem]]:
     """The record of one photo, or None if it cannot be used, and its problems."""
-    problems = [Problem(entry.file, fault) for fault in entry.faults]
+    problems = list(entry.faults)
     try:
         picture, size, orientation = decode(entry.image, SCAN_SIZE)
     except ValueError as error:
@@ -94,8 +100,8 @@ def check_entry(entry: Entry, label_of: dict[str, int]) -> tuple[Record | None, 
     if min(entry.size) > 0 and entry.size != frame:
         message = "declares {}x{}, but {} is {}x{}".format(*entry.size, entry.image.name, *size)
         if any(is_far_outside(item.xyxy, frame) for item in entry.objects):  # then those inside are misplaced too
-            return None, [*problems, Problem(entry.file, f"{message}; its boxes do not fit, so the photo is left out")]
-        problems.append(Problem(entry.file, f"{message}; the photo's size is used, and the boxes as written"))
+            return None, [*problems, Problem(entry.file, f"{message}; left out, as its boxes do not fit", Kind.SIZE)]
+        problems.append(Problem(entry.file, f"{message}; that size is used, and the boxes as written", Kind.SIZE))
 
     boxes = check_boxes(entry, frame, label_of, problems)
     if not boxes and (entry.objects or entry.faults):  # something is in this photo, so it is no background
@@ -110,36 +116,37 @@ def check_boxes(entry: Entry, frame: tuple[int, int], label_of: dict[str, int], 
     """The sound boxes of an entry, in pixels and clipped to the frame."""
     sound = []
     for item in entry.objects:
-        if fault := fault_of(item, (1, 1) if entry.in_fractions else frame):
+        if fault := fault_of(item, frame, entry.in_fractions):
             corners = ", ".join(f"{x:g}" for x in item.xyxy)
-            problems.append(Problem(entry.file, f"{item.where}: the box {tidy(item.name)!r} at ({corners}) {fault}"))
+            problems.append(
+                Problem(entry.file, f"{item.where}: the box {item.name!r} at ({corners}) {fault}", Kind.BOX)
+            )
         else:
             sound.append(item)
     boxes = Boxes(
         [item.xyxy for item in sound],
-        [label_of[fold(tidy(item.name))] for item in sound],
+        [label_of[fold(item.name)] for item in sound],
         difficult=[item.difficult for item in sound],
         crowd=[item.crowd for item in sound],
     )
     return boxes.moved(scale=frame if entry.in_fractions else (1, 1)).clipped(*frame)
 
 
-def fault_of(item: Object, frame: tuple[int, int]) -> str:
-    """Why an object cannot be used, or "". The frame of boxes in fractions is (1, 1)."""
-    x0, y0, x1, y1 = item.xyxy
-    in_fractions = frame == (1, 1)
-    if not tidy(item.name):
+def fault_of(item: Object, frame: tuple[int, int], in_fractions: bool) -> str:
+    """Why an object cannot be used, or ""."""
+    x0, y0, x1, y1 = pixels = [x * side if in_fractions else x for x, side in zip(item.xyxy, frame * 2)]
+    if not item.name:
         return "has no class name"
     if x1 < x0 or y1 < y0:
         return "is inverted"
-    if x1 == x0 or y1 == y0:
+    if min(x1 - x0, y1 - y0) < THINNEST:
         return "has no area"
-    if in_fractions and max(x1, y1) > 2:
+    if in_fractions and max(item.xyxy) > 2:
         return "seems to be in pixels, but this format takes fractions from 0 to 1"
-    if not in_fractions and 0 < max(x1, y1) < 1:
+    if not in_fractions and 0 < max(item.xyxy) <= 1:
         return "seems to be in fractions, but this format takes pixels"
-    if is_far_outside(item.xyxy, frame) or x1 <= 0 or y1 <= 0 or x0 >= frame[0] or y0 >= frame[1]:
-        return "reaches far outside the picture" + ("" if in_fractions else " of {}x{}".format(*frame))
+    if is_far_outside(pixels, frame) or min(x1, y1, frame[0] - x0, frame[1] - y0) < THINNEST:
+        return "reaches far outside the picture of {}x{}".format(*frame)
     return ""
 
 

@@ -10,9 +10,10 @@ from detection.boxes import Boxes
 from detection.data.files import UNREADABLE, cannot_read, read_bytes, write_lines
 from detection.data.layout import Folder, written_path
 from detection.data.names import find_names
-from detection.data.records import Dataset, Entry, Labels, Object, Problem
-from detection.data.validate import flag, number, read_objects
+from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem
+from detection.data.validate import flag, number, read_objects, tidy
 
+MAX_TAGS = 500_000  # LabelImg writes 20 for a box
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 PHOTO_FOLDER = "JPEGImages"
 
@@ -21,36 +22,39 @@ def read(folder: Folder) -> Labels:
     labels = Labels("Pascal VOC")
     for file in folder.with_suffix(".xml"):
         try:
-            if entry := read_entry(file, folder):
-                labels.entries.append(entry)
+            read_file(file, folder, labels)
         except ValueError as error:
-            labels.problems.append(Problem(file, str(error)))
+            labels.problems.append(Problem(file, str(error), Kind.PAIR))
     if labels.entries:  # the format has no list of classes, but one that lies beside it gives their order
         labels.classes = list(next(iter(find_names(folder, labels.problems).values()), {}).values())
     return labels
 
 
-def read_entry(file: Path, folder: Folder) -> Entry | None:
-    """None for XML that is about something else."""
+def read_file(file: Path, folder: Folder, labels: Labels) -> None:
+    """Add the file's entry, unless it is about something else. It is a ValueError if its photo cannot be found."""
     try:
         root = parse(file)
     except (*UNREADABLE, ParseError, LookupError) as error:
-        if not folder.has_photo(file.stem):
-            raise ValueError(cannot_read(error)) from error
-        return Entry(file, folder.photo_of(file), faults=[cannot_read(error)])
-    if root.tag != "annotation" and root.find("object") is None:
-        return None
-    entry = Entry(file, folder.photo_of(file, hint=written_path(root.findtext("filename", "")).name))
-    entry.declare_size(root.findtext("size/width"), root.findtext("size/height"))
-    read_objects(entry, {f"object {i}": element for i, element in enumerate(root.iter("object"), 1)}, read_object)
-    return entry
+        if folder.has_photo(file.stem):
+            labels.entries.append(Entry(file, folder.photo_of(file), faults=[Problem(file, cannot_read(error))]))
+        else:
+            labels.problems.append(Problem(file, cannot_read(error)))
+        return
+    if root.tag == "annotation" or root.find("object") is not None:
+        entry = Entry(file, folder.photo_of(file, hint=written_path(root.findtext("filename", "")).name))
+        entry.declare_size(root.findtext("size/width"), root.findtext("size/height"))
+        read_objects(entry, {f"object {i}": element for i, element in enumerate(root.iter("object"), 1)}, read_object)
+        labels.entries.append(entry)
 
 
 def parse(file: Path) -> Element:
+    content = read_bytes(file).lstrip()
+    if content.count(b"<") > MAX_TAGS:
+        raise ValueError(f"the file has more than the limit of {MAX_TAGS:,} tags")
     try:
-        root = fromstring(read_bytes(file).lstrip())
+        root = fromstring(content, forbid_dtd=b"<!ATTLIST" in content)
     except DefusedXmlException as error:
-        raise ValueError("it declares XML entities, which can expand without limit") from error
+        raise ValueError("it declares XML entities or defaults, which can expand without limit") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()  # `{namespace}Object` is `object`
     return root
@@ -58,8 +62,10 @@ def parse(file: Path) -> Element:
 
 def read_object(where: str, element: Element) -> Object:
     # Only direct children count: a <part> has a <name> and a <bndbox> of its own.
+    if len(element.findall("bndbox")) > 1:
+        raise ValueError("it has more than one <bndbox>")
     corners = [number(element.findtext(f"bndbox/{corner}"), f"<{corner}>") for corner in CORNERS]
-    return Object(where, element.findtext("name", ""), corners, difficult=flag(element.findtext("difficult")))
+    return Object(where, tidy(element.findtext("name", "")), corners, difficult=flag(element.findtext("difficult")))
 
 
 def write(dataset: Dataset, out: Path) -> list[Problem]:

@@ -1,9 +1,10 @@
 """YOLO: a text file a photo, with a row `class x y width height` for each object.
 
 x and y are the box's centre, and all four are fractions of the picture. A longer row, `class x y x y x y ...`, is a
-polygon.
+polygon, unless `data.yaml` has a `kpt_shape`: then it is a pose, which is a box followed by keypoints.
 """
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from detection.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
 from detection.data.files import UNREADABLE, cannot_read, fold, read_lines, write_lines
-from detection.data.layout import Folder, distance, split_of_file
-from detection.data.names import find_names
-from detection.data.records import Dataset, Entry, Labels, Object, Problem, Record
+from detection.data.layout import SPLIT_WORDS, Folder, distance, split_of_file
+from detection.data.names import YAML_SUFFIXES, find_names, read_yaml
+from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem, Record
 from detection.data.validate import number, read_objects
 
 PHOTO_FOLDER = "images/{split}"
+ROW_OF_NUMBERS = re.compile(r"([-+.\de]+\s+){4}[-+.\d]")
 
 
 def read(folder: Folder) -> Labels:
@@ -31,19 +33,21 @@ def read(folder: Folder) -> Labels:
         parent: min(names_in, key=lambda source: distance(source.parent, parent), default=folder.root)
         for parent in dict.fromkeys(file.parent for file in files)
     }
+    poses = any("kpt_shape" in read_yaml(source) for source in names_in if source.suffix.lower() in YAML_SUFFIXES)
     for file in files:
         try:
-            labels.entries.append(read_entry(file, folder.photo_of(file), names_in.get(source_for[file.parent])))
+            names = names_in.get(source_for[file.parent], {})
+            labels.entries.append(read_entry(file, folder.photo_of(file), names, poses))
         except ValueError as error:
-            labels.problems.append(Problem(file, str(error)))
+            labels.problems.append(Problem(file, str(error), Kind.PAIR))
     used = {source: names_in[source] for source in source_for.values() if source in names_in}
     labels.classes = [name for names in used.values() for name in names.values()]
     for source, names in names_in.items():
         if names not in used.values():
-            labels.problems.append(Problem(source, f"its class names differ from those used, in {next(iter(used))}"))
+            labels.problems.append(Problem(source, f"differs from {next(iter(used))}, which is used", Kind.CLASS))
     if not names_in:
         labels.classes = sorted({item.name for entry in labels.entries for item in entry.objects}, key=int)
-        labels.problems.append(Problem(folder.root, "no classes.txt, data.yaml or *.names; classes are named by id"))
+        labels.problems.append(Problem(folder.root, "no classes.txt or data.yaml; classes are named by id", Kind.CLASS))
     return labels
 
 
@@ -51,34 +55,37 @@ def is_label_file(file: Path, folder: Folder) -> bool:
     """Tell a label file, even one whose photo is missing, from a README or a list."""
     if fold(file.stem) == "classes":
         return False
-    if folder.has_photo(file.stem):
+    if folder.has_photo(file.stem) and fold(file.stem) not in SPLIT_WORDS:  # `test.txt` may be a list all the same
         return True
     try:
-        return not split_of_file(file) and all(row.split()[0].isdecimal() for row in read_lines(file).values())
+        rows = read_lines(file).values()
     except UNREADABLE:
         return False
+    return any(map(ROW_OF_NUMBERS.match, rows)) if rows else folder.has_photo(file.stem) or not split_of_file(file)
 
 
-def read_entry(file: Path, photo: Path, names: dict[int, str] | None) -> Entry:
+def read_entry(file: Path, photo: Path, names: dict[int, str], poses: bool) -> Entry:
     entry = Entry(file, photo, in_fractions=True)
     try:
         rows = read_lines(file)
     except UNREADABLE as error:
-        return Entry(file, photo, faults=[cannot_read(error)])
-    read_objects(entry, {f"line {line}": row for line, row in rows.items()}, partial(read_object, names))
+        return Entry(file, photo, faults=[Problem(file, cannot_read(error))])
+    read_objects(entry, {f"line {line}": row for line, row in rows.items()}, partial(read_object, names, poses))
     return entry
 
 
-def read_object(names: dict[int, str] | None, where: str, row: str) -> Object:
+def read_object(names: dict[int, str], poses: bool, where: str, row: str) -> Object:
     first, *rest = row.split()
     class_id = number(first, "the class id")
     if not class_id.is_integer() or class_id < 0:
         raise ValueError(f"the class id {first} is not a whole number from 0 up")
     if names and class_id not in names:
-        raise ValueError(f"the class id {first} has no name; the names have ids {min(names)} to {max(names)}")
+        raise ValueError(f"the class id {first} has no name among the {len(names)} that are listed")
     values = np.array([number(text, "a coordinate") for text in rest])
-    if len(values) == 4:
-        xyxy = cxcywh_to_xyxy(values).tolist()
+    if len(values) == 4 or (poses and len(values) > 4):
+        xyxy = cxcywh_to_xyxy(values[:4]).tolist()
+    elif len(values) > 4 and len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}:  # a keypoint's visibility
+        raise ValueError("it looks like a pose; to read its box, give the `kpt_shape` in data.yaml")
     elif len(values) >= 6 and len(values) % 2 == 0:
         points = values.reshape(-1, 2)
         xyxy = [*points.min(axis=0), *points.max(axis=0)]

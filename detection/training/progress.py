@@ -6,9 +6,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from detection import report
 from detection.data import Dataset, read_dataset
 
-PROBLEMS_SHOWN = 10
+PROBLEMS_SHOWN = 10  # of each kind
 
 
 def say(message: str) -> None:
@@ -17,10 +18,8 @@ def say(message: str) -> None:
 
 def read_and_report(path: str | Path, single_class: str | None) -> Dataset:
     dataset = read_dataset(path, single_class)
-    for problem in dataset.problems[:PROBLEMS_SHOWN]:
-        say(str(problem))
-    if len(dataset.problems) > PROBLEMS_SHOWN:
-        say(f"and {len(dataset.problems) - PROBLEMS_SHOWN} more problems, which `minidet check` lists")
+    if dataset.problems:
+        say("\n".join([*report.problem_groups(dataset, PROBLEMS_SHOWN), report.summary(dataset)]))
     return dataset
 
 
