@@ -24,8 +24,8 @@ def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
 
     What cannot be used is left out and listed in `problems`. With `single_class`, every object gets that name.
     """
-    folder = open_folder(Path(path))
-    labels = read_labels(folder, Path(path))
+    folder = open_folder(path := Path(path))
+    labels = read_labels(folder, path)
     if single_class is not None:
         merge_classes(labels, single_class)
     problems = labels.problems
@@ -35,7 +35,7 @@ def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
     classes = name_classes(labels)
     records = settle_splits(check_entries(labels.entries, classes, problems), problems)
     left_out = len(folder.photos) - len(records)
-    return Dataset(classes, records, problems, folder.root, single_class is not None, labels.format, left_out)
+    return Dataset(classes, records, problems, folder.root, single_class is not None, labels.format, left_out, path)
 
 
 def open_folder(path: Path) -> Folder:

@@ -96,6 +96,7 @@ class Dataset:
     single_class: bool = False  # whether all of its classes were merged into one
     format: str = ""
     left_out: int = 0  # the photos in the folder that are not among the records
+    source: Path | None = None  # the folder or file that was named to read it
 
     @property
     def splits(self) -> list[str]:
