@@ -21,6 +21,14 @@ class Sample(NamedTuple):
     image: Image.Image
     boxes: Boxes
 
+    def moved(self, image: Image.Image, scale: ArrayLike, shift: ArrayLike = (0, 0)) -> "Sample":
+        """This sample on a new picture, to which its points went by (x, y) → (x, y) · scale + shift."""
+        return Sample(image, self.boxes.moved(scale, shift))
+
+    def resized(self, image: Image.Image) -> "Sample":
+        """This sample on a larger or smaller copy of its picture."""
+        return self.moved(image, np.divide(image.size, self.image.size))
+
 
 Step = Callable[[Sample, Generator], Sample]
 
@@ -34,12 +42,14 @@ def apply(steps: Sequence[tuple[Step, float]], sample: Sample, rng: Generator) -
 
 
 def resize(sample: Sample, size: tuple[int, int]) -> Sample:
-    scale = np.divide(size, sample.image.size)
-    return Sample(sample.image.resize(size, Image.Resampling.BILINEAR), sample.boxes.moved(scale))
+    return sample.resized(sample.image.resize(size, Image.Resampling.BILINEAR))
 
 
-def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: ArrayLike) -> Sample:
-    """The picture, resized to `size`, with its top left at `corner` of a grey canvas. What sticks out is cut off."""
+def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: ArrayLike, whole: float = 0) -> Sample:
+    """The picture, resized to `size`, with its top left at `corner` of a grey canvas. What sticks out is cut off.
+
+    An object that keeps less than the share `whole` of its box is marked difficult, so that parts are not learned.
+    """
     extent, offset = np.maximum(np.rint(size), 1).astype(int), np.rint(corner).astype(int)
     scale = extent / sample.image.size
     low, high = np.maximum(offset, 0), np.minimum(offset + extent, canvas)
@@ -48,10 +58,15 @@ def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: Arra
         (x0, y0), (x1, y1) = np.minimum((np.array([low, high]) - offset) / scale, sample.image.size).tolist()
         part = sample.image.resize((high - low).tolist(), Image.Resampling.BILINEAR, (x0, y0, x1, y1))
         image.paste(part, low.tolist())
-    whole = sample.boxes.moved(scale, offset)
-    cut = whole.clipped(*canvas)
-    shown = area(cut.xyxy)
-    return Sample(image, cut[(shown > VISIBLE * area(whole.xyxy)) | (whole.crowd & (shown > 0))])
+    moved = sample.moved(image, scale, offset)
+    return Sample(image, _in_view(moved.boxes, canvas, whole))
+
+
+def _in_view(boxes: Boxes, canvas: tuple[int, int], whole: float = 0) -> Boxes:
+    cut = boxes.clipped(*canvas)
+    shown, full = area(cut.xyxy), area(boxes.xyxy)
+    cut.difficult |= shown < whole * full
+    return cut[(shown > VISIBLE * full) | (cut.crowd & (shown > 0))]
 
 
 def greyscale(sample: Sample, rng: Generator) -> Sample:
@@ -81,12 +96,12 @@ def shrink(sample: Sample, rng: Generator, most: float = 0.3) -> Sample:
 
 
 def mirror(sample: Sample, rng: Generator) -> Sample:
-    return Sample(ImageOps.mirror(sample.image), sample.boxes.moved((-1, 1), (sample.image.width, 0)))
+    return sample.moved(ImageOps.mirror(sample.image), (-1, 1), (sample.image.width, 0))
 
 
 def flip(sample: Sample, rng: Generator) -> Sample:
     """Upside down."""
-    return Sample(ImageOps.flip(sample.image), sample.boxes.moved((1, -1), (0, sample.image.height)))
+    return sample.moved(ImageOps.flip(sample.image), (1, -1), (0, sample.image.height))
 
 
 def blur(sample: Sample, rng: Generator) -> Sample:
@@ -108,13 +123,16 @@ def zoom_and_shift(sample: Sample, rng: Generator, side: int, zoom: float = 0.25
     return place(sample, (side, side), (size, size), (side - size) / 2 + side * rng.uniform(-shift, shift, 2))
 
 
-def random_view(sample: Sample, rng: Generator, canvas: tuple[int, int], longest: int, zoom: float) -> Sample:
+def random_view(
+    sample: Sample, rng: Generator, canvas: tuple[int, int], longest: int, zoom: float, whole: float = 0
+) -> Sample:
     """A window on the photo, whose longer side is first scaled to `longest` times or over up to `zoom`."""
     scale = longest / max(sample.image.size) * zoom ** rng.uniform(-1, 1)
     stretch = 1.1 ** rng.uniform(-1, 1)
     size = np.multiply(sample.image.size, [scale * stretch, scale / stretch])
     room, margin = canvas - size, 0.1 * np.array(canvas)  # the margin shows the photo's edges more often
-    return place(sample, canvas, size, rng.uniform(np.minimum(room, 0) - margin, np.maximum(room, 0) + margin))
+    corner = rng.uniform(np.minimum(room, 0) - margin, np.maximum(room, 0) + margin)
+    return place(sample, canvas, size, corner, whole)
 
 
 def mosaic(view: Callable[[tuple[int, int]], Sample], rng: Generator, side: int) -> Sample:

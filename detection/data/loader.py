@@ -7,9 +7,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 
 from detection.data.augment import Sample, resize
 from detection.data.images import read_image
@@ -18,13 +20,16 @@ from detection.data.records import Record
 CACHE_BYTES = 1 << 29
 In = TypeVar("In")
 Out = TypeVar("Out")
+Proposer = Callable[[Image.Image], np.ndarray | None]
 
 
 class Photos:
     """Records as Samples, for a model that sees `size` pixels. Decoded photos are kept until the cache is full."""
 
-    def __init__(self, records: list[Record], size: int, cache_bytes: int = CACHE_BYTES) -> None:
-        self.records, self.size, self.room = records, size, cache_bytes
+    def __init__(
+        self, records: list[Record], size: int, cache_bytes: int = CACHE_BYTES, propose: Proposer | None = None
+    ) -> None:
+        self.records, self.size, self.room, self.propose = records, size, cache_bytes, propose
         self.cache: dict[int, Sample] = {}
         self.lock = threading.Lock()
 
@@ -55,28 +60,53 @@ class Photos:
 Augmenter = Callable[[Callable[[], Sample], np.random.Generator], Sample]
 
 
+class Batch(list[Sample]):
+    """Samples, and the files of the photos that went into them."""
+
+    def __init__(self) -> None:
+        self.files: list[Path] = []
+
+
 def training_batches(
-    photos: Photos, augment: Augmenter, batch: int, seed: int, fill: bool = True, workers: int | None = None
-) -> Iterator[list[Sample]]:
-    """Batches without end, epoch after epoch.
+    photos: Photos,
+    augment: Augmenter,
+    batch: int,
+    seed: int,
+    fill: bool = True,
+    workers: int | None = None,
+    start: int = 0,
+) -> Iterator[Batch]:
+    """Batches without end, epoch after epoch. A run that is resumed passes over the first `start` of them.
 
     `augment(draw, rng)` makes a sample: `draw()` gives the photo whose turn it is and, if called again, random ones.
     With `fill`, an epoch's last batch is filled up with repeats, since a batch of one or two upsets batch norm.
     All randomness comes from (seed, epoch, turn), so the samples are the same for any number of workers.
     """
     length = math.ceil(len(photos) / batch) * batch if fill else len(photos)
+    first_epoch, passed = divmod(start, math.ceil(length / batch))
 
     def plan() -> Iterator[list[tuple[int, int, int]]]:
-        for epoch in itertools.count():
+        for epoch in itertools.count(first_epoch):
             order = np.resize(np.random.default_rng([seed, 0, epoch]).permutation(len(photos)), length)
             turns = [(epoch, turn, int(index)) for turn, index in enumerate(order)]
-            yield from (turns[start : start + batch] for start in range(0, length, batch))
+            yield from (turns[first : first + batch] for first in range(0, length, batch))
 
-    def sample(epoch: int, turn: int, index: int) -> Sample:
+    def sample(epoch: int, turn: int, index: int, files: list[Path]) -> Sample:
         rng, first = np.random.default_rng([seed, 1, epoch, turn]), [index]
-        return augment(lambda: photos[first.pop() if first else int(rng.integers(len(photos)))], rng)
 
-    return ahead(lambda turns: [sample(*turn) for turn in turns], plan(), workers)
+        def draw() -> Sample:
+            chosen = first.pop() if first else int(rng.integers(len(photos)))
+            files.append(photos.records[chosen].image)
+            return photos[chosen]
+
+        return augment(draw, rng)
+
+    def make(turns: list[tuple[int, int, int]]) -> Batch:
+        made = Batch()
+        made.extend(sample(*turn, made.files) for turn in turns)
+        return made
+
+    return ahead(make, itertools.islice(plan(), passed, None), workers)
 
 
 def ahead(work: Callable[[In], Out], jobs: Iterable[In], workers: int | None = None) -> Iterator[Out]:

@@ -9,14 +9,14 @@ from PIL import Image
 
 from detection.backbones import make_backbone
 from detection.boxes import Boxes, area, nms
-from detection.data.augment import GREY
+from detection.data.augment import GREY, Sample
 from detection.data.images import ImageSource, read_image
 from detection.data.records import Record
 from detection.errors import InputError
 from minigrad import Model, Variable, backend, no_grad, pretrained, test_mode
 
-STRIDE = 32  # of a backbone's last map; an input's sides are multiples of this
-MAX_SIZE = 4096
+STRIDE = 32  # of a backbone's last map
+MIN_SIZE, MAX_SIZE = 2 * STRIDE, 4096
 MOST_CANDIDATES = 3000  # a picture, before NMS
 MOST_BOXES = 300  # a picture, after NMS
 
@@ -29,6 +29,8 @@ class Detector(Model):
     default_size: int
     stretches: bool  # whether a photo is stretched to a square, or keeps its shape with its longer side at `size`
     nms_iou: float
+    size_step = STRIDE  # an input's sides are multiples of this
+    two_stage = False  # whether it first proposes regions, and then classifies each
 
     def __init__(
         self,
@@ -39,16 +41,18 @@ class Detector(Model):
         seed: int = 0,
     ) -> None:
         self.classes, self.size = list(classes), self.default_size if size is None else size
-        if self.size % STRIDE or not 2 * STRIDE <= self.size <= MAX_SIZE:
-            raise InputError(f"the size must be a multiple of {STRIDE} from {2 * STRIDE} to {MAX_SIZE}, not {size}")
+        if self.size % self.size_step or not MIN_SIZE <= self.size <= MAX_SIZE:
+            steps = f"a multiple of {self.size_step} " if self.size_step > 1 else ""
+            raise InputError(f"the size must be {steps}from {MIN_SIZE} to {MAX_SIZE}, not {size}")
         self.threshold = 0.25  # the confidence that `predict` asks for; training sets it to that of the best F1
         self.single_class = False  # whether it learned all of its data's classes as one
         self.on_gpu = False
+        self.rng = np.random.default_rng(seed)  # for what a loss draws at random; a trainer renews it at each step
         self.backbone_name, rng = backbone or self.default_backbone, np.random.default_rng(seed)
         self.backbone = make_backbone(self.backbone_name, rng)
-        if pretrained:
-            self.backbone.load_pretrained()
         self.build(rng)
+        if pretrained:
+            self.load_pretrained()
 
     @classmethod
     def size_for(cls, records: list[Record]) -> int:
@@ -58,6 +62,13 @@ class Detector(Model):
     def build(self, rng: np.random.Generator) -> None:
         """Make the layers that follow the backbone."""
         raise NotImplementedError
+
+    def load_pretrained(self) -> None:
+        self.backbone.load_pretrained()
+
+    def propose(self, image: Image.Image) -> np.ndarray | None:
+        """Regions (P, 4) of a photo that may hold an object, if this detector needs them beside the pixels."""
+        return None
 
     def losses(self, outputs: Any, truths: list[Boxes]) -> dict[str, Variable]:
         """The terms of a batch's loss, by name. The true boxes are in the input's pixels."""
@@ -80,7 +91,8 @@ class Detector(Model):
         image, size = read_image(source)
         fitted = self.fit(image)
         with no_grad(), test_mode():
-            (found,) = self.select(self(self.as_batch([fitted])), self.threshold if conf is None else conf)
+            outputs = self(self.inputs([Sample(fitted, Boxes())]))
+            (found,) = self.select(outputs, self.threshold if conf is None else conf)
         return restore(found, fitted.size, size)
 
     def fitted_size(self, size: tuple[int, int]) -> tuple[int, int]:
@@ -93,14 +105,17 @@ class Detector(Model):
         """The photo at the size that the network sees."""
         return image.resize(self.fitted_size(image.size), Image.Resampling.BILINEAR, reducing_gap=3)
 
+    def inputs(self, samples: Sequence[Sample]) -> Any:
+        """What `forward` takes for these samples."""
+        return self.as_batch([sample.image for sample in samples])
+
     def as_batch(self, images: Sequence[Image.Image]) -> np.ndarray:
         """Pictures as the network's input (N, 3, H, W) on its device, padded with grey on the right and below."""
-        width, height = -(-np.max([image.size for image in images], axis=0) // STRIDE) * STRIDE
+        width, height = -(-np.max([image.size for image in images], axis=0) // self.size_step) * self.size_step
         pixels = np.full((len(images), height, width, 3), GREY[0], np.uint8)
         for slot, image in zip(pixels, images):
             slot[: image.height, : image.width] = image
-        batch = pretrained.normalize(pixels)
-        return backend.to_gpu(batch) if self.on_gpu else batch
+        return pretrained.normalize(backend.to_gpu(pixels) if self.on_gpu else pixels)  # bytes are less to upload
 
     def select(self, outputs: Any, conf: float) -> list[Boxes]:
         """Each picture's candidates with a score of at least `conf`, after non-maximum suppression."""

@@ -1,8 +1,12 @@
 """Running a detector over labelled photos, to score it."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from detection import metrics
 from detection.boxes import Boxes
@@ -28,21 +32,27 @@ class Validation:
 def validate(model: Detector, photos: Photos) -> Validation:
     def load(indices: list[int]) -> list[Sample]:
         samples = [photos[index] for index in indices]
-        fitted = [model.fit(sample.image) for sample in samples]
-        return [
-            Sample(image, old.boxes.moved((image.width / old.image.width, image.height / old.image.height)))
-            for image, old in zip(fitted, samples)
-        ]
+        return [sample.resized(model.fit(sample.image)) for sample in samples]
 
     found, loss, batches = [Boxes()] * len(photos), 0.0, _batches_of_one_shape(model, photos)
-    with no_grad(), test_mode():
+    with no_grad(), test_mode(), _same_draws(model):
         for indices, samples in zip(batches, ahead(load, batches)):
-            outputs = model(model.as_batch([sample.image for sample in samples]))
+            outputs = model(model.inputs(samples))
             terms = model.losses(outputs, [sample.boxes for sample in samples])
             loss += sum(map(float, terms.values())) * len(indices) / len(photos)
             for index, sample, boxes in zip(indices, samples, model.select(outputs, LOWEST_CONFIDENCE)):
                 found[index] = restore(boxes, sample.image.size, photos.records[index].size)
     return Validation(found, metrics.evaluate(found, [record.boxes for record in photos.records], model.classes), loss)
+
+
+@contextmanager
+def _same_draws(model: Detector) -> Iterator[None]:
+    """A loss that samples draws the same numbers at each scoring, and takes none from training."""
+    before, model.rng = model.rng, np.random.default_rng(0)
+    try:
+        yield
+    finally:
+        model.rng = before
 
 
 def _batches_of_one_shape(model: Detector, photos: Photos) -> list[list[int]]:
@@ -59,7 +69,7 @@ def evaluate(model: Detector, data: str | Path, split: str = "val") -> metrics.S
     """Score a detector on one split of a dataset. Classes are paired by name."""
     dataset = read_and_report(data, model.classes[0] if model.single_class else None)
     records = [_relabelled(record, dataset.classes, model.classes) for record in with_objects(dataset, split)]
-    return validate(model, Photos(records, model.size, cache_bytes=0)).scores
+    return validate(model, Photos(records, model.size, cache_bytes=0, propose=model.propose)).scores
 
 
 def with_objects(dataset: Dataset, split: str) -> list[Record]:

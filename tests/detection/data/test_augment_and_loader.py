@@ -30,8 +30,8 @@ def red_square(rng):
 @pytest.mark.parametrize("name", GEOMETRY)
 def test_a_box_still_covers_its_object(name, rng):
     samples = [GEOMETRY[name](red_square(rng), rng) for _ in range(30)]
-    assert sum(len(boxes) for _, boxes in samples) >= 15
-    for image, boxes in samples:
+    assert sum(len(boxes) for _, boxes, *_ in samples) >= 15
+    for image, boxes, *_ in samples:
         if len(boxes):
             red = image.getchannel("R").point(lambda value: 255 * (value > 160)).getbbox()
             np.testing.assert_allclose(boxes.xyxy[0], red, atol=1.2)
@@ -42,6 +42,13 @@ def test_a_sliver_is_dropped_but_not_a_crowd():
     sample = Sample(Image.new("RGB", (40, 40)), Boxes([[0, 0, 20, 20]] * 2 + [[10, 0, 40, 20]], crowd=[0, 1, 0]))
     boxes = augment.place(sample, (40, 40), (40, 40), (-18, 0)).boxes
     assert boxes.xyxy.tolist() == [[0, 0, 2, 20], [0, 0, 22, 20]] and boxes.crowd[0]
+
+
+def test_an_object_that_a_crop_cuts_can_be_marked_difficult():
+    xyxy = [[0, 0, 20, 20], [8, 0, 28, 20], [20, 0, 40, 20], [20, 20, 40, 40]]  # a half, nine tenths, all, all
+    sample = Sample(Image.new("RGB", (40, 40)), Boxes(xyxy, difficult=[0, 0, 0, 1]))
+    for whole, difficult in (0, [0, 0, 0, 1]), (0.8, [1, 0, 0, 1]), (1, [1, 1, 0, 1]):
+        assert augment.place(sample, (40, 40), (40, 40), (-10, 0), whole).boxes.difficult.tolist() == difficult
 
 
 @pytest.mark.parametrize("step", [step for step, _ in ClassicGrid.steps], ids=lambda step: step.__name__)
@@ -65,10 +72,20 @@ def test_samples_follow_the_seed_and_not_the_workers(scenes, recipe):
     assert pixels(0, 1) == pixels(0, 3) != pixels(1, 1)
 
 
-def test_each_epoch_shows_each_photo_once():
-    batches = training_batches(range(7), lambda draw, rng: draw(), 7, seed=0)
-    first, second = next(batches), next(batches)
-    assert sorted(first) == sorted(second) == list(range(7)) and first != second
+def test_each_epoch_shows_each_photo_once(scenes):
+    photos = Photos(read_dataset(scenes).split("train"), 64)
+    batches = training_batches(photos, lambda draw, rng: draw(), len(photos), seed=0)
+    first, second = next(batches).files, next(batches).files
+    assert sorted(first) == sorted(second) == sorted(record.image for record in photos.records) and first != second
+
+
+@pytest.mark.parametrize("start", [2, 3, 7])
+def test_a_resumed_run_gets_the_batches_that_were_to_come(scenes, start):
+    photos = Photos(read_dataset(scenes).split("train"), 64)
+    batches = partial(training_batches, photos, lambda draw, rng: (draw(), draw())[1], 4, seed=0)
+    expected = [batch.files for batch in itertools.islice(batches(), start, start + 4)]
+    assert [batch.files for batch in itertools.islice(batches(start=start), 4)] == expected
+    assert len(expected[0]) == 8
 
 
 def test_large_photos_are_shrunk_and_the_cache_is_bounded(tmp_path):
