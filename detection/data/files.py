@@ -12,10 +12,12 @@ LITTER = (".", "__MACOSX", "@eaDir")  # hidden files, and the folders that macOS
 
 # What reading and parsing a file can raise when the file is at fault.
 UNREADABLE = (OSError, ValueError, OverflowError, RecursionError, MemoryError)
-CAUSES = {  # where Python's own words would not help
-    UnicodeDecodeError: "its encoding is not UTF-8; save it as UTF-8",
-    RecursionError: "it is nested too deeply",
-    MemoryError: "there is not enough memory for it",
+CAUSES = {  # where Python's own words do not say enough
+    "UnicodeDecodeError": "its encoding is not UTF-8; save it as UTF-8",
+    "JSONDecodeError": "it is not valid JSON: {}",
+    "ParseError": "it is not valid XML, or not in the encoding that it declares (or else UTF-8): {}",
+    "RecursionError": "it is nested too deeply",
+    "MemoryError": "there is not enough memory for it",
 }
 
 
@@ -65,4 +67,4 @@ def write_lines(file: Path, lines: list[str]) -> None:
 
 def cannot_read(error: Exception) -> str:
     """A parser's complaint, on one line."""
-    return "cannot be read: " + CAUSES.get(type(error), " ".join(str(error).split()))
+    return "cannot be read: " + CAUSES.get(type(error).__name__, "{}").format(" ".join(str(error).split()))

@@ -24,7 +24,7 @@ def parse_yaml(content: bytes) -> dict[str, Any]:
         # This loader builds only text, lists and mappings, so classes named `no` and `007` do not become False and 7.
         settings = yaml.load(content, yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise ValueError(error) from error
+        raise ValueError(f"it is not valid YAML in UTF-8: {error}") from error
     return {fold(key): value for key, value in settings.items()} if isinstance(settings, dict) else {}
 
 

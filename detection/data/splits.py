@@ -3,8 +3,10 @@
 import hashlib
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from detection.data.files import UNREADABLE, cannot_read, fold, read_lines
 from detection.data.layout import Folder, split_of_file, split_of_folder, written_path
@@ -47,24 +49,20 @@ def sources_in_yaml(folder: Folder, problems: list[Problem]) -> list[tuple[str, 
     sources = []
     expendable = {"test", *map(folder.split_of, folder.photos)}  # exports name a `test` whether or not they have one
     for file in folder.with_suffix(*YAML_SUFFIXES):
-        for split, text in paths_in_yaml(file):
-            if source := folder.locate(text, file.parent):
-                sources.append((split, source))
-            elif split not in expendable:
-                problems.append(Problem(file, f"`{split}` names {text[-200:]}, which is not here", Kind.SPLIT))
+        with suppress(*UNREADABLE):  # reported where its class names are wanted
+            for split, text in dict.fromkeys(paths_in(read_yaml(file))):
+                if source := folder.locate(text, file.parent):
+                    sources.append((split, source))
+                elif split not in expendable and written_path(text).parts:
+                    problems.append(Problem(file, f"`{split}` names {text[-200:]}, which is not here", Kind.SPLIT))
     return sources
 
 
-def paths_in_yaml(file: Path) -> list[tuple[str, str]]:
-    """Each split with each of its paths, once."""
-    paths = []
-    with suppress(*UNREADABLE):  # reported where its class names are wanted
-        settings = read_yaml(file)
-        for key, value in settings.items() if "names" in settings else ():
-            if (split := SPLIT_SPELLINGS.get(key, key)) in SPLITS:
-                texts = value if isinstance(value, list) else [value]
-                paths += [(split, text) for text in texts if isinstance(text, str) and written_path(text).parts]
-    return list(dict.fromkeys(paths))
+def paths_in(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if "names" in settings and (split := SPLIT_SPELLINGS.get(key, key)) in SPLITS:
+            texts = value if isinstance(value, list) else [value]
+            yield from ((split, text) for text in texts if isinstance(text, str))
 
 
 def split_lists(folder: Folder) -> list[tuple[str, Path]]:

@@ -23,7 +23,7 @@ THINNEST = 0.01  # pixels
 MARGIN = 0.1  # a box that passes an edge by up to this part of the picture is clipped; by more, it is a mistake
 SCAN_SIZE = 64  # even a small decoding reads the whole file, so it finds one that is cut off
 SCAN_THREADS = min(8, os.cpu_count() or 1)
-UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\xa0\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
 
 def number(value: Any, what: str) -> float:
@@ -54,7 +54,7 @@ def read_objects(entry: Entry, items: dict[str, Any], read_object: Callable[[str
 
 
 def tidy(name: str) -> str:
-    """A class name, trimmed, without the characters that a line of text or XML cannot hold."""
+    """A class name, trimmed, with plain spaces for no-break ones and for what a line of text or XML cannot hold."""
     if len(name := name.strip()) > MAX_NAME:
         raise ValueError(f"the class name {name[:20]!r}... is longer than the limit of {MAX_NAME} characters")
     return UNWRITABLE.sub(" ", unicodedata.normalize("NFC", name)).strip()

@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file a photo, with corners in pixels. They are read as written, with no 1 taken off."""
 
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostring
 
@@ -14,6 +15,7 @@ from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem
 from detection.data.validate import flag, number, read_objects, tidy
 
 MAX_TAGS = 500_000  # LabelImg writes 20 for a box
+LONG_ATTRIBUTE = re.compile(rb"""=\s*("[^"<]{256}|'[^'<]{256})""")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 PHOTO_FOLDER = "JPEGImages"
 
@@ -51,10 +53,13 @@ def parse(file: Path) -> Element:
     content = read_bytes(file).lstrip()
     if content.count(b"<") > MAX_TAGS:
         raise ValueError(f"the file has more than the limit of {MAX_TAGS:,} tags")
+    plain = content.replace(b"\0", b"")  # so that UTF-16 is searched too
+    if b"<!ATTLIST" in plain or (b"xmlns" in plain and LONG_ATTRIBUTE.search(plain)):
+        raise ValueError("it has default attributes or a long namespace, which are copied into every tag")
     try:
-        root = fromstring(content, forbid_dtd=b"<!ATTLIST" in content)
+        root = fromstring(content)
     except DefusedXmlException as error:
-        raise ValueError("it declares XML entities or defaults, which can expand without limit") from error
+        raise ValueError("it declares XML entities, which can expand without limit") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()  # `{namespace}Object` is `object`
     return root

@@ -47,7 +47,9 @@ def read(folder: Folder) -> Labels:
             labels.problems.append(Problem(source, f"differs from {next(iter(used))}, which is used", Kind.CLASS))
     if not names_in:
         labels.classes = sorted({item.name for entry in labels.entries for item in entry.objects}, key=int)
-        labels.problems.append(Problem(folder.root, "no classes.txt or data.yaml; classes are named by id", Kind.CLASS))
+        labels.problems.append(
+            Problem(folder.root, "no classes.txt or data.yaml has names, so classes are named by id", Kind.CLASS)
+        )
     return labels
 
 
