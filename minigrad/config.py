@@ -1,5 +1,6 @@
 """Switches that change how ops run. Each thread has its own, so one may predict while another trains."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,7 +9,8 @@ from contextlib import AbstractContextManager, contextmanager
 class _Config(threading.local):
     enable_backprop = True  # record the graph
     train = True  # dropout drops, and batch norm uses the batch's statistics
-    force_im2col = False  # convolve by the plain method, never by a fast kernel
+    force_im2col = False  # convolve by the plain method; on a GPU, use none of our own kernels
+    tf32 = os.environ.get("CUPY_TF32") == "1"  # a GPU's convolutions multiply in TF32: faster, with 10 bits for 23
 
 
 Config = _Config()

@@ -11,6 +11,7 @@ import itertools
 import weakref
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,10 +43,8 @@ class Variable:
         self.creator: Function | None = None
         self.slot = 0  # which of the creator's outputs this is
 
-    shape = property(lambda self: self.data.shape)
-    ndim = property(lambda self: self.data.ndim)
-    size = property(lambda self: self.data.size)
-    dtype = property(lambda self: self.data.dtype)
+    shape, ndim = property(attrgetter("data.shape")), property(attrgetter("data.ndim"))
+    size, dtype = property(attrgetter("data.size")), property(attrgetter("data.dtype"))
     T = property(_op("transpose"))
 
     __add__, __radd__ = _op("add"), _op("add", swapped=True)
@@ -129,7 +128,7 @@ class Function:
         inputs = [as_variable(value) for value in values]
         result = self.forward(*[x.data for x in inputs])
         outputs = [Variable(y, requires_grad=False) for y in (result if isinstance(result, tuple) else [result])]
-        if Config.enable_backprop and any(x.requires_grad for x in inputs):
+        if Config.enable_backprop:
             self._record(inputs, outputs)
         return outputs if len(outputs) > 1 else outputs[0]
 
@@ -137,8 +136,10 @@ class Function:
     def _record(self, inputs: list[Variable], outputs: list[Variable]) -> None:
         if hasattr(self, "_sources"):
             raise RuntimeError(f"this {type(self).__name__} is in a graph already: make a new one for each call")
-        self._time = next(self._clock)
-        self._sources = [Source.of(x) if x.requires_grad else None for x in inputs]
+        sources = [Source.of(x) if x.requires_grad else None for x in inputs]
+        if not any(sources):  # constants give a constant
+            return
+        self._time, self._sources = next(self._clock), sources
         # Outputs point to their creator, so it points back weakly: without a cycle, a graph is freed at once.
         self._results = [(weakref.ref(y), y.data.shape, y.data.dtype) for y in outputs]
         self.inputs, self._output_arrays = self._keep(inputs, [y.data for y in outputs])

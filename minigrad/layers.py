@@ -28,14 +28,14 @@ class Layer:
 
     def named_params(self) -> dict[str, Parameter]:
         """Each Parameter under its path, such as "conv1_1/W". One that is shared appears once."""
-        return {path: member for path, member in _walk(self, "", set()) if isinstance(member, Parameter)}
+        return {"/".join(map(str, path)): member for path, member in _members(self) if isinstance(member, Parameter)}
 
     def sublayers(self) -> list[Layer]:
         """This layer and all those within it, at any depth."""
-        return [member for _, member in _walk(self, "", set()) if isinstance(member, Layer)]
+        return [member for _, member in _members(self) if isinstance(member, Layer)]
 
     def params(self) -> Iterator[Parameter]:
-        return iter(self.named_params().values())
+        return iter([member for _, member in _members(self) if isinstance(member, Parameter)])
 
     def cleargrads(self) -> None:
         for param in self.params():
@@ -62,16 +62,24 @@ class Layer:
         serializers.load_weights(path, self.named_params(), allow_extra)
 
 
-def _walk(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    if not isinstance(value, Parameter | Layer | dict | list | tuple) or id(value) in seen:
+_HOLDERS = (Parameter, Layer, dict, list, tuple)
+
+
+def _members(layer: Layer) -> list[tuple[tuple[Any, ...], Any]]:
+    """The layer and all that it holds, each once, with the keys that lead to it."""
+    found: dict[int, tuple[tuple[Any, ...], Any]] = {}
+    _walk(layer, (), found)
+    return list(found.values())
+
+
+def _walk(holder: Any, path: tuple[Any, ...], found: dict[int, Any]) -> None:
+    found[id(holder)] = path, holder
+    if isinstance(holder, Parameter):
         return
-    seen.add(id(value))
-    yield path.lstrip("/"), value
-    if isinstance(value, Parameter):
-        return
-    members = vars(value) if isinstance(value, Layer) else value
+    members = vars(holder) if isinstance(holder, Layer) else holder
     for key, member in members.items() if isinstance(members, dict) else enumerate(members):
-        yield from _walk(member, f"{path}/{key}", seen)
+        if isinstance(member, _HOLDERS) and id(member) not in found:
+            _walk(member, (*path, key), found)
 
 
 class Model(Layer):
@@ -168,8 +176,10 @@ class BatchNorm(Layer):
         """Whether this is just a scale and a shift, the same for every batch."""
         return not (Config.train and self.gamma.requires_grad)
 
-    def as_affine(self) -> tuple[Variable, Variable]:
-        return F.norm_as_affine(self.gamma, self.beta, self.avg_mean.data, self.avg_var.data, self.eps)
+    def as_affine(self) -> tuple[Any, Any]:
+        learns = Config.enable_backprop and (self.gamma.requires_grad or self.beta.requires_grad)
+        gamma, beta = (self.gamma, self.beta) if learns else (self.gamma.data, self.beta.data)  # arrays are quicker
+        return F.norm_as_affine(gamma, beta, self.avg_mean.data, self.avg_var.data, self.eps)
 
     def forward(self, x: Operand) -> Variable:
         if self.gamma.data is None:

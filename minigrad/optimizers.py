@@ -56,8 +56,10 @@ class Optimizer:
         if not backend.is_writable(param.data):
             param.data = param.data.copy(order="K")
         w = param.data
-        states = self.states.get(param) or [array_module(w).zeros_like(w) for _ in range(self.state_size)]
-        self.states[param] = [backend.beside(state, w) for state in states]  # the model may have changed device
+        if param not in self.states:
+            self.states[param] = [array_module(w).zeros_like(w) for _ in range(self.state_size)]
+        if self.state_size:  # the model may have changed device
+            self.states[param] = [backend.beside(state, w) for state in self.states[param]]
         self.steps[param] = self.steps.get(param, 0) + 1
         rule = partial(self.rule, param, float(self.lr) * self.lr_factors.get(param, 1))
         elementwise.each_chunk(rule, w, _gradient(param), *self.states[param], chunk=elementwise.CHUNK)

@@ -21,7 +21,7 @@ LEVELS = [
     ["detection.errors", "detection.boxes"],
     ["detection.data", "detection.backbones", "detection.metrics"],
     ["detection.models", "detection.draw"],
-    ["detection.plots"],
+    ["detection.plots", "detection.report"],
     ["detection.training"],
     ["detection.commands"],
     ["detection.cli"],

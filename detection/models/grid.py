@@ -58,11 +58,17 @@ class Grid(Detector):
         return backend.to_cpu(F.sigmoid(outputs[:, 0]).data)
 
     def warnings(self, records: list[Record]) -> list[str]:
-        truths = [record.boxes.moved(self.size / np.array(record.size)) for record in records]
-        objects = sum(int((~boxes.ignored).sum()) for boxes in truths)
-        lost = objects - sum(int(encode(boxes, self.size)[0].sum()) for boxes in truths)
-        message = f"{lost} of {objects} objects ({lost / max(objects, 1):.1%}) lose their cell to a larger one"
-        return [f"{message}: grid learns one object a cell"] if lost else []
+        return lost_objects(self.name, records, self.size // STRIDE)
+
+
+def lost_objects(name: str, records: list[Record], cells: int) -> list[str]:
+    """A warning if some objects share a cell, in a grid with this many a side."""
+    size = cells * STRIDE
+    truths = [record.boxes.moved(size / np.array(record.size)) for record in records]
+    objects = sum(int((~boxes.ignored).sum()) for boxes in truths)
+    lost = objects - sum(int(encode(boxes, size)[0].sum()) for boxes in truths)
+    message = f"{lost} of {objects} objects ({lost / max(objects, 1):.1%}) lose their cell to a larger one"
+    return [f"{message}: {name} learns one object a cell"] if lost else []
 
 
 def channels(n_classes: int) -> int:

@@ -1,5 +1,7 @@
 """Activations, and dropout."""
 
+from typing import Any
+
 import numpy as np
 
 from minigrad import backend
@@ -7,9 +9,9 @@ from minigrad.backend import Array, array_module
 from minigrad.config import Config
 from minigrad.core import Variable, as_variable
 from minigrad.functions.arithmetic import exp
-from minigrad.functions.op import Op, Operand
+from minigrad.functions.op import Op, Operand, fused
 from minigrad.kernels import elementwise, sums
-from minigrad.kernels.elementwise import positive_part
+from minigrad.kernels.elementwise import CHUNK, positive_part
 
 LEAST_SLOPE = 1e-15
 
@@ -39,16 +41,33 @@ class WherePositive(Op):
         return WherePositive()(gy, self.inputs[1])
 
 
+class LeakyReLU(Op):
+    """y = x where x > 0, and slope · x elsewhere."""
+
+    reads = ((0,),)
+
+    def __init__(self, slope: float) -> None:
+        self.slope = float(slope)
+
+    def forward(self, x: Array) -> Array:
+        choose = array_module(x).maximum if self.slope <= 1 else array_module(x).minimum
+        return elementwise.apply(lambda x, out=None: choose(x, x * self.slope, out=out), x, chunk=CHUNK)
+
+    def backward(self, gy: Variable) -> Variable:
+        passed = WherePositive()(gy, self.inputs[0].data)
+        return fused(lambda gy, passed: passed + (gy - passed) * self.slope, gy, passed)
+
+
 class Sigmoid(Op):
     """y = 1 / (1 + e⁻ˣ), and ∂y/∂x = y(1 - y)."""
 
     reads_output = True
 
     def forward(self, x: Array) -> Array:
-        return elementwise.apply(_sigmoid, x)
+        return elementwise.apply(_sigmoid, x, chunk=2 * CHUNK)
 
     def backward(self, gy: Variable) -> Variable:
-        return gy * sigmoid_slope(self.output())
+        return fused(lambda y, gy: gy * sigmoid_slope(y), self.output(), gy)
 
 
 def _sigmoid(x: Array, out: Array | None = None) -> Array:
@@ -59,7 +78,7 @@ def _sigmoid(x: Array, out: Array | None = None) -> Array:
     return xp.divide(1, denominator, out=out)
 
 
-def sigmoid_slope(y: Variable) -> Variable:
+def sigmoid_slope(y: Any) -> Any:
     """y(1 - y), kept above 0.
 
     Binary cross-entropy's gradient divides by this and the sigmoid's multiplies by it. With one floor for both they
@@ -74,11 +93,15 @@ class Softplus(Op):
     reads = ((0,),)
 
     def forward(self, x: Array) -> Array:
-        xp = array_module(x)
-        return elementwise.apply(lambda x, out=None: xp.add(positive_part(x), xp.log1p(xp.exp(-xp.abs(x))), out=out), x)
+        return elementwise.apply(_softplus, x, chunk=CHUNK)
 
     def backward(self, gy: Variable) -> Variable:
         return gy * sigmoid(self.inputs[0])
+
+
+def _softplus(x: Array, out: Array | None = None) -> Array:
+    xp = array_module(x)
+    return xp.add(positive_part(x), xp.log1p(xp.exp(-xp.abs(x))), out=out)  # no exponent here can overflow
 
 
 class Softmax(Op):
@@ -119,6 +142,10 @@ class LogSoftmax(Softmax):
 
 def relu(x: Operand) -> Variable:
     return ReLU()(x)
+
+
+def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
+    return LeakyReLU(slope)(x)
 
 
 def sigmoid(x: Operand) -> Variable:

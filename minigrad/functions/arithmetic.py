@@ -4,7 +4,7 @@ from typing import Any
 
 from minigrad.backend import Array, array_module
 from minigrad.core import Variable
-from minigrad.functions.op import Op, Operand
+from minigrad.functions.op import Op, Operand, fused
 from minigrad.kernels.elementwise import apply
 
 
@@ -79,7 +79,8 @@ class Pow(Op):
         return x**self.c
 
     def backward(self, gy: Variable) -> Variable:
-        return gy * 0 if self.c == 0 else gy * self.c * self.inputs[0] ** (self.c - 1)
+        c = self.c
+        return fused(lambda x, gy: gy * c * x ** (c - 1), self.inputs[0], gy) if c else gy * 0
 
 
 class Exp(Op):

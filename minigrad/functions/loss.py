@@ -6,11 +6,12 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.backend import Array, array_module
+from minigrad.config import Config
 from minigrad.core import Variable, as_variable
-from minigrad.functions.activation import LogSoftmax, sigmoid, sigmoid_slope, softmax, softplus
+from minigrad.functions.activation import LogSoftmax, Softplus, sigmoid, sigmoid_slope, softmax
 from minigrad.functions.arithmetic import clip, log, maximum
-from minigrad.functions.op import Op, Operand
-from minigrad.kernels import sums
+from minigrad.functions.op import Op, Operand, fused
+from minigrad.kernels import elementwise, sums
 
 
 class BinaryCrossEntropy(Op):
@@ -28,7 +29,7 @@ class BinaryCrossEntropy(Op):
     def backward(self, gy: Variable) -> Any:
         p, t = self.inputs
         tiny = float(np.finfo(p.dtype).tiny)
-        gp = gy * (p - t) / sigmoid_slope(p) if self.wants(0) else None
+        gp = fused(lambda p, t, gy: gy * (p - t) / sigmoid_slope(p), p, t, gy) if self.wants(0) else None
         return gp, gy * (log(maximum(1 - p, tiny)) - log(maximum(p, tiny))) if self.wants(1) else None
 
 
@@ -42,13 +43,29 @@ class SoftmaxCrossEntropy(Op):
 
     def forward(self, x: Array) -> Array:
         self.places = array_module(x).arange(len(x)), self.labels
-        return -LogSoftmax(1).forward(x)[self.places].sum() / max(1, len(x))
+        self.log_p = LogSoftmax(1).forward(x)
+        return self.log_p[self.places].sum() / -max(1, len(x))
 
     def backward(self, gy: Variable) -> Variable:
-        p = softmax(self.inputs[0])
-        one_hot = array_module(p.data).zeros_like(p.data)
+        xp, count = array_module(self.log_p), max(1, len(self.log_p))
+        p = softmax(self.inputs[0]) if Config.enable_backprop else as_variable(xp.exp(self.log_p))
+        one_hot = xp.zeros_like(p.data)
         one_hot[self.places] = 1
-        return (p - one_hot) * (gy / max(1, len(p)))
+        return fused(lambda p, gy, one_hot: (p - one_hot) * (gy / count), p, gy, as_variable(one_hot))
+
+
+class SigmoidCrossEntropy(Op):
+    """y = ln(1 + eˣ) - t·x, with ∂y/∂x = sigmoid(x) - t and ∂y/∂t = -x."""
+
+    reads = ((0, 1), (0,))
+
+    def forward(self, x: Array, t: Array) -> Array:
+        return elementwise.evaluate(lambda x, t: Softplus().forward(x) - x * t, x, t)
+
+    def backward(self, gy: Variable) -> Any:
+        x, t = self.inputs
+        gx = fused(lambda p, t, gy: (p - t) * gy, sigmoid(x), t, gy) if self.wants(0) else None
+        return gx, -gy * x if self.wants(1) else None
 
 
 class SumOfSquares(Op):
@@ -129,11 +146,11 @@ def sigmoid_focal_loss(
     (Li et al., 2020). `alpha` weights the positives, and 1 - alpha the negatives. `weight` scales each element.
     """
     x, t = _matched(x, t)
-    losses = softplus(x) - x * t
+    losses = SigmoidCrossEntropy()(x, t)
     if gamma:
         error = sigmoid(x) - t
         # At 0, a power below 1 is infinitely steep.
-        losses = losses * (error * error if gamma == 2 else (error * error + 1e-24) ** (gamma / 2))
+        losses = losses * (error**2 if gamma == 2 else (error * error + 1e-24) ** (gamma / 2))
     if alpha is not None:
         losses = losses * (alpha * t + (1 - alpha) * (1 - t))
     return _per_sample(losses if weight is None else losses * weight)
@@ -144,7 +161,8 @@ def softmax_cross_entropy(x: Operand, t: Operand) -> Variable:
     x, labels = as_variable(x), as_variable(t).data.ravel()
     if x.ndim != 2 or len(labels) != len(x) or labels.dtype.kind not in "iu":
         raise ValueError(f"expected logits (N, classes) and N integers, not {x.shape} and {len(labels)} {labels.dtype}")
-    if not backend.on_gpu(labels) and ((labels < 0) | (labels >= x.shape[1])).any():  # a GPU would have to wait
+    # On a GPU, looking at the labels would mean waiting for it.
+    if not backend.on_gpu(labels) and len(labels) and not 0 <= labels.min() <= labels.max() < x.shape[1]:
         raise ValueError(f"class numbers must be from 0 to {x.shape[1] - 1}, not {labels.min()} to {labels.max()}")
     if backend.on_gpu(labels):
         array_module(x.data, labels)  # raises if the logits are on the CPU

@@ -29,12 +29,13 @@ class MatMul(Op):
         return y
 
     def backward(self, gy: Variable) -> Any:
-        (a, b, *_), ga, gb = self.inputs, None, None
+        (a, b, *bias), ga, gb = self.inputs, None, None
         if self.wants(0):
             ga = MatMul(self.turn_b, True)(b, gy) if self.turn_a else MatMul(False, not self.turn_b)(gy, b)
         if self.wants(1):
             gb = MatMul(True, self.turn_a)(gy, a) if self.turn_b else MatMul(not self.turn_a, False)(a, gy)
-        return ga, gb, gy
+        is_row = bias and self.wants(2) and self.input_shape(2) == gy.shape[1:]  # the engine would do the same, later
+        return ga, gb, gy.sum(0) if is_row else gy
 
 
 def matmul(a: Operand, b: Operand) -> Variable:

@@ -9,48 +9,91 @@ from minigrad.functions.op import Op, Operand
 from minigrad.kernels import channels
 
 
-class Moments(Op):
-    """Each channel's mean and variance, over its n values. ∂mean/∂x = 1/n, and ∂variance/∂x = 2(x - mean)/n."""
+class BatchNorm(Op):
+    """y = gamma · x̂ + beta, where x̂ = (x - mean) / σ, with the mean and σ = √(variance + eps) of each channel.
 
-    reads, reads_output = ((0,),), True
+    Over a channel's n values: g_beta = Σ gy, g_gamma = Σ gy · x̂, and gx = gamma/σ · (gy - g_beta/n - x̂ · g_gamma/n).
+    """
 
-    def forward(self, x: Array) -> tuple[Array, Array]:
-        return channels.moments(x)
+    reads = ((0, 1), (0, 1), (0, 1))
 
-    def backward(self, g_mean: Variable, g_variance: Variable) -> Variable:
-        x, mean = self.inputs[0], self.output(0)
+    def __init__(self, eps: float) -> None:
+        self.eps = eps
+
+    def forward(self, x: Array, gamma: Array, beta: Array) -> Array:
+        self.mean, self.variance = channels.moments(x)
+        return channels.affine(x, *norm_as_affine(gamma, beta, self.mean, self.variance, self.eps))
+
+    def backward(self, gy: Variable) -> Any:
+        x, gamma, _ = self.inputs
         n = x.size // x.shape[1]
-        slope = g_variance * (2 / n)
-        return ChannelAffine()(x, slope, g_mean / n - slope * mean)
+        mean, variance = _moments(x) if Config.enable_backprop else (self.mean, self.variance)
+        sigma = (variance + self.eps) ** 0.5
+        g_beta = _channel_sum(gy)
+        g_gamma = (ChannelDot()(gy, x) - mean * g_beta) / sigma
+        scale = gamma / sigma
+        slope = scale * g_gamma / (sigma * -n)
+        return ChannelAffine()(gy, scale, scale * g_beta / -n - slope * mean, x, slope), g_gamma, g_beta
+
+
+def _moments(x: Variable) -> tuple[Variable, Variable]:
+    """The mean and the variance as steps of a graph, for a gradient that will be differentiated again."""
+    n = x.size // x.shape[1]
+    mean = _channel_sum(x) / n
+    deviation = x - mean.reshape(-1, *[1] * (x.ndim - 2))
+    return mean, ChannelDot()(deviation, deviation) / n
+
+
+def _channel_sum(x: Variable) -> Variable:
+    return x.sum((0, *range(2, x.ndim)))
 
 
 class ChannelAffine(Op):
-    """y = x · scale + shift, with one scale and one shift a channel."""
+    """y = x · scale + shift, with one scale and one shift a channel. A second term, x2 · scale2, may follow."""
+
+    reads = ((1,), (0,), (), (4,), (3,))
+
+    def forward(self, x: Array, scale: Array, *more: Array) -> Array:
+        return channels.affine(x, scale, *more)
+
+    def backward(self, gy: Variable) -> Any:
+        def gradient(index: int) -> Variable:
+            if index == 2:
+                return _channel_sum(gy)
+            op = ChannelAffine() if index in (0, 3) else ChannelDot()
+            return op(gy, self.inputs[self.reads[index][0]])
+
+        return [gradient(index) if self.wants(index) else None for index in range(len(self.inputs))]
+
+
+class ChannelDot(Op):
+    """y = Σ a · b over each channel."""
 
     reads = ((1,), (0,))
 
-    def forward(self, x: Array, scale: Array, shift: Array | None = None) -> Array:
-        return channels.affine(x, scale, shift)
+    def forward(self, a: Array, b: Array) -> Array:
+        return channels.dot(a, b)
 
     def backward(self, gy: Variable) -> Any:
-        x, scale, *shift = self.inputs
-        others = (0, *range(2, gy.ndim))
-        gx = ChannelAffine()(gy, scale) if self.wants(0) else None
-        g_scale = (gy * x).sum(others) if self.wants(1) else None
-        return gx, g_scale, gy.sum(others) if shift and self.wants(2) else None
+        a, b = self.inputs
+        return ChannelAffine()(b, gy) if self.wants(0) else None, ChannelAffine()(a, gy) if self.wants(1) else None
 
 
 def channel_affine(x: Operand, scale: Operand, shift: Operand) -> Variable:
     """x (N, C, ...) · scale (C,) + shift (C,)."""
-    shapes = [as_variable(value).shape for value in (x, scale, shift)]
-    if len(shapes[0]) < 2 or not shapes[0][1:2] == shapes[1] == shapes[2]:
-        raise ValueError(f"expected x (N, C, ...) with a scale and a shift (C,), not shapes {shapes}")
+    _check_shapes(x, scale, shift)
     return ChannelAffine()(x, scale, shift)
 
 
-def norm_as_affine(gamma: Operand, beta: Operand, mean: Operand, var: Operand, eps: float) -> tuple[Variable, Variable]:
+def _check_shapes(x: Operand, scale: Operand, shift: Operand) -> None:
+    shapes = [as_variable(value).shape for value in (x, scale, shift)]
+    if len(shapes[0]) < 2 or not shapes[0][1:2] == shapes[1] == shapes[2]:
+        raise ValueError(f"expected x (N, C, ...) with a scale and a shift (C,), not shapes {shapes}")
+
+
+def norm_as_affine(gamma: Any, beta: Any, mean: Any, var: Any, eps: float) -> tuple[Any, Any]:
     """The scale and shift for which x · scale + shift = gamma · (x - mean) / √(var + eps) + beta."""
-    scale = as_variable(gamma) * (var + eps) ** -0.5
+    scale = gamma * (var + eps) ** -0.5
     # `mean * 1` is a copy for the gradient to keep, since a running mean changes in place.
     return scale, beta - scale * (mean * 1)
 
@@ -66,8 +109,9 @@ def batch_norm(
     if not Config.train or as_variable(x).size == 0:
         return channel_affine(x, *norm_as_affine(gamma, beta, mean, var, eps))
     array_module(as_variable(x).data, mean, var)  # raises if they are on different devices
-    batch_mean, batch_var = Moments()(x)
-    n = as_variable(x).size // len(mean)
-    mean += (1 - decay) * (batch_mean.data - mean)
-    var += (1 - decay) * (batch_var.data * (n / max(n - 1, 1)) - var)  # n/(n - 1) makes the estimate unbiased
-    return channel_affine(x, *norm_as_affine(gamma, beta, batch_mean, batch_var, eps))
+    _check_shapes(x, gamma, beta)
+    op = BatchNorm(float(eps))
+    y, n = op(x, gamma, beta), as_variable(x).size // len(mean)
+    mean += (1 - decay) * (op.mean - mean)
+    var += (1 - decay) * (op.variance * (n / max(n - 1, 1)) - var)  # n/(n - 1) makes the estimate unbiased
+    return y

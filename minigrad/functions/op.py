@@ -1,11 +1,13 @@
 """What all built-in ops share: they work in one dtype, and keep only the arrays that their gradients read."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
 from minigrad.backend import Array
+from minigrad.config import Config
 from minigrad.core import Function, Variable, as_variable
 from minigrad.kernels import elementwise
 
@@ -14,12 +16,21 @@ Number = int | float | np.generic
 
 
 class Op(Function):
+    """A Function with one output."""
+
     reads: tuple[tuple[int, ...], ...] = ()  # for each input, the inputs that its gradient reads
     reads_output = False
     takes_integers = False  # other ops turn integers into float32
 
     def __call__(self, *values: Any) -> Any:
-        return super().__call__(*(values if _are_alike(values) else _make_alike(values, self.takes_integers)))
+        arrays = _arrays_if_alike(values)
+        if not arrays:
+            return super().__call__(*_make_alike(values, self.takes_integers))
+        y = Variable(self.forward(*arrays), None, False)
+        if Config.enable_backprop:
+            inputs = [x if isinstance(x, Variable) else Variable(a, None, False) for x, a in zip(values, arrays)]
+            self._record(inputs, [y])
+        return y
 
     def _keep(self, inputs: list[Variable], outputs: list[Array]) -> tuple[list[Any], list[Array]]:
         needed = {index for source, read in zip(self._sources, self.reads) if source for index in read}
@@ -32,15 +43,31 @@ class Op(Function):
         return source.shape
 
 
-def _are_alike(values: tuple[Any, ...]) -> bool:
-    """The usual case, told quickly: NumPy arrays of one floating-point dtype, bare or in Variables."""
-    dtype = None
+def fused(formula: Callable[..., Any], *xs: Variable) -> Variable:
+    """`formula(*xs)`, for elementwise arithmetic that suits Variables and arrays alike.
+
+    With no graph to record, it runs on the bare arrays as one step.
+    """
+    if Config.enable_backprop:
+        return formula(*xs)
+    return Variable(elementwise.evaluate(formula, *[x.data for x in xs]), None, False)
+
+
+def _arrays_if_alike(values: tuple[Any, ...]) -> list[Array] | None:
+    """The usual case, told quickly: NumPy arrays of one floating-point dtype, bare or in Variables, and numbers."""
+    arrays, dtype, numbers = [], None, False
     for value in values:
         array = value.data if isinstance(value, Variable) else value
-        if type(array) is not np.ndarray or (dtype is not None and array.dtype != dtype):
-            return False
-        dtype = array.dtype
-    return dtype is not None and dtype.char in "fd"
+        if type(array) is np.ndarray and (dtype is None or array.dtype == dtype):
+            dtype = array.dtype
+        elif type(array) in (int, float):
+            numbers = True
+        else:
+            return None
+        arrays.append(array)
+    if dtype is None or dtype.char not in "fd":
+        return None
+    return [np.asarray(array, dtype) for array in arrays] if numbers else arrays
 
 
 def _make_alike(values: tuple[Any, ...], takes_integers: bool) -> list[Any]:

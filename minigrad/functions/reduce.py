@@ -1,6 +1,7 @@
 """Sums, means and extremes over axes."""
 
 import math
+from functools import cache
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -17,13 +18,16 @@ class Reduction(Op):
     takes_integers = True
 
     def __init__(self, axis: Axis, keepdims: bool) -> None:
-        self.axis, self.keepdims = axis, keepdims
+        self.axis, self.keepdims = tuple(axis) if isinstance(axis, list) else axis, keepdims
 
     def forward(self, x: Array) -> Array:
-        self.axes = axes = _axes(self.axis, x.ndim)
-        self.kept_shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-        y = self.reduce(x, axes)
+        self.axes, self.shape = _axes(self.axis, x.ndim), x.shape
+        y = self.reduce(x, self.axes)
         return y.reshape(self.kept_shape) if self.keepdims else y
+
+    @property
+    def kept_shape(self) -> tuple[int, ...]:
+        return tuple([1 if axis in self.axes else size for axis, size in enumerate(self.shape)])
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
         raise NotImplementedError
@@ -62,6 +66,7 @@ def _arranged(x: Array, axes: tuple[int, ...]) -> Array:
     return sums.for_reducing(x, axes[0]) if len(axes) == 1 else x
 
 
+@cache
 def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
@@ -71,8 +76,8 @@ def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
 
 
 def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
-    shape = as_variable(x).shape
-    return sum(x, axis, keepdims) / math.prod(shape[i] for i in _axes(axis, len(shape)))
+    shape, op = as_variable(x).shape, Sum(axis, keepdims)
+    return op(x) / math.prod(shape[i] for i in _axes(op.axis, len(shape)))
 
 
 def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:

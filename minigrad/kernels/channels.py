@@ -1,50 +1,72 @@
-"""Passes that treat each channel of (N, C) or (N, C, H, W) on its own: the two halves of batch normalisation."""
+"""Passes that treat each channel of (N, C) or (N, C, H, W) on its own: the pieces of batch normalisation."""
 
 import math
 
-from minigrad.backend import Array, array_module
+import numpy as np
+
+from minigrad.backend import Array, array_module, on_gpu
 from minigrad.kernels import elementwise, sums
 
 ROW = 2048  # elements; NumPy is quick along rows of about this length, and slow along a few channels
+PART = 2 * elementwise.CHUNK
 
 
-def affine(x: Array, scale: Array, shift: Array | None) -> Array:
-    """x · scale + shift, with one number of each (C,) a channel."""
-    xp, (rows, repeats) = array_module(x), _rows(x)
-    y = elementwise.empty(x.shape, x, _order(x))
-    into, scale = y.transpose(_order(x)).reshape(rows.shape), xp.tile(scale, repeats)
-    shift = None if shift is None else xp.tile(shift, repeats)
+def affine(
+    x: Array, scale: Array, shift: Array | None = None, x2: Array | None = None, scale2: Array | None = None
+) -> Array:
+    """x · scale + shift + x2 · scale2, where the scales and the shift (C,) have one number a channel."""
+    xp, y = array_module(x), elementwise.empty(x.shape, x, _order(x))
+    rows, into, rows2 = _rows(x), _rows(y), None if x2 is None else _rows(x2)
+    scale, shift, scale2 = (None if each is None else _along(rows, each) for each in (scale, shift, scale2))
 
     def work(part: slice) -> None:
-        xp.multiply(rows[part], scale, out=into[part])
+        out = xp.multiply(rows[part], scale, out=into[part])
         if shift is not None:
-            into[part] += shift
+            out += shift
+        if rows2 is not None:
+            out += rows2[part] * scale2
 
-    elementwise.share(work, len(rows), x, 2 * elementwise.CHUNK)
+    elementwise.share(work, len(rows), x, PART)
     return y
+
+
+def dot(a: Array, b: Array) -> Array:
+    """Σ a · b over each channel, as (C,)."""
+    left, right = _rows(a), _rows(b)
+    return _by_channel(elementwise.share(lambda part: _column_dots(left[part], right[part]), len(left), a), a)
 
 
 def moments(x: Array) -> tuple[Array, Array]:
     """The mean and the variance (C,) of each channel."""
-    xp, (rows, repeats), count = array_module(x), _rows(x), x.size // x.shape[1]
+    rows, count = _rows(x), x.size // x.shape[1]
     mean = sums.total(rows.reshape(count, -1), (0,)) / count
-    centre = xp.tile(mean, repeats)
+    centre = _along(rows, mean)
 
     def squares(part: slice) -> Array:
         deviation = rows[part] - centre  # E[x²] - E[x]² would save a pass, but lose a small variance to rounding
-        deviation *= deviation
-        return deviation.sum(axis=0)
+        return _column_dots(deviation, deviation)
 
-    totals = sums.add_up(elementwise.share(squares, len(rows), x, 2 * elementwise.CHUNK))
-    return mean, totals.reshape(repeats, -1).sum(axis=0) / count
+    return mean, _by_channel(elementwise.share(squares, len(rows), x, PART), x) / count
+
+
+def _column_dots(a: Array, b: Array) -> Array:
+    return (a * b).sum(axis=0) if on_gpu(a) else np.einsum("ij,ij->j", a, b)  # CuPy's einsum is slow
+
+
+def _by_channel(rows: list[Array], x: Array) -> Array:
+    return sums.add_up(rows).reshape(-1, x.shape[1]).sum(axis=0)
 
 
 def _order(x: Array) -> tuple[int, ...]:
     return (*range(2, x.ndim), 0, 1)
 
 
-def _rows(x: Array) -> tuple[Array, int]:
-    """x as a matrix, and how many pixels each of its rows holds."""
-    pixels = x.size // x.shape[1]
-    repeats = math.gcd(pixels, 1 << (ROW // x.shape[1]).bit_length())
-    return elementwise.contiguous(x.transpose(_order(x))).reshape(-1, repeats * x.shape[1]), repeats
+def _rows(x: Array) -> Array:
+    """x as a matrix, each of whose rows holds some whole pixels."""
+    pixels = math.gcd(x.size // x.shape[1], 1 << (ROW // x.shape[1]).bit_length())
+    return elementwise.contiguous(x.transpose(_order(x))).reshape(-1, pixels * x.shape[1])
+
+
+def _along(rows: Array, values: Array) -> Array:
+    """One value a channel, repeated to the length of these rows."""
+    return values[None].repeat(rows.shape[1] // len(values), axis=0).ravel()

@@ -13,12 +13,11 @@ from minigrad.kernels import memory, threads
 CHUNK = 1 << 16  # for work of many passes, which should find it in the cache
 PIECE = 1 << 19  # for work of one pass; with less, threads queue for the GIL. Anything smaller is not shared at all
 
-_ZEROS = np.zeros(PIECE, np.float32)
-
 
 def memory_order(x: Array) -> list[int]:
     """The axes from the slowest to the fastest: `x.transpose(memory_order(x))` is read front to back."""
-    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+    strides = x.strides
+    return sorted(range(x.ndim), key=lambda axis: -abs(strides[axis]))
 
 
 def empty(shape: Sequence[int], like: Array, order: Sequence[int] | None = None) -> Array:
@@ -30,8 +29,10 @@ def empty(shape: Sequence[int], like: Array, order: Sequence[int] | None = None)
 
 
 def zeros(shape: Sequence[int], like: Array, order: Sequence[int] | None = None) -> Array:
+    """As `empty`. NumPy fills bytes twice as fast as floats."""
     out = empty(shape, like, order)
-    each_chunk(lambda chunk: chunk.fill(0), out)
+    whole = (out if order is None else out.transpose(order)).reshape(-1)
+    each_chunk(lambda chunk: chunk.fill(0), whole if backend.on_gpu(out) else whole.view(np.uint8), chunk=4 * PIECE)
     return out
 
 
@@ -40,7 +41,7 @@ def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = PIE
 
     If a row writes where the next `overlap` rows do, slices that are neighbours never run at the same time.
     """
-    if array.size < min(2 * most, PIECE) or backend.on_gpu(array):
+    if not _worth_sharing(array, most):
         return [work(slice(0, rows))]
     if overlap:
         slices = threads.split(rows, max(2 * overlap, most * rows // array.size // 2))
@@ -48,13 +49,21 @@ def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = PIE
     return threads.run(work, threads.split(rows, most * rows // array.size, threads.count()))
 
 
+def _worth_sharing(array: Array, most: int) -> bool:
+    return array.size >= max(most, 2 * CHUNK) and not backend.on_gpu(array)
+
+
 def each_chunk(work: Callable[..., Any], *arrays: Array, chunk: int = PIECE) -> list[Any]:
     """Call `work` on matching chunks of the arrays, which broadcast to the first. Its results, in order."""
     first = arrays[0]
-    if first.size < min(2 * chunk, PIECE) or backend.on_gpu(first):
+    if not _worth_sharing(first, chunk) and not backend.on_gpu(first):
         return [work(*arrays)]
-    order = memory_order(first)
-    views = [(a if a.shape == first.shape else np.broadcast_to(a, first.shape)).transpose(order) for a in arrays]
+    order, widen = memory_order(first), backend.array_module(first).broadcast_to
+    views = [(a if a.shape == first.shape else widen(a, first.shape)).transpose(order) for a in arrays]
+    if backend.on_gpu(first):  # CuPy walks arrays in C order, whatever their strides
+        return [work(*views)]
+    if all(view.flags.c_contiguous for view in views):
+        views = [view.ravel() for view in views]
     while views[0].ndim > 1 and all(_can_merge(view) for view in views):
         views = [view.reshape(-1, *view.shape[2:]) for view in views]
     return share(lambda rows: work(*[view[rows] for view in views]), len(views[0]), first, chunk)
@@ -65,18 +74,35 @@ def _can_merge(x: Array) -> bool:
     return 1 in x.shape[:2] or x.strides[0] == x.shape[1] * x.strides[1]
 
 
-def apply(work: Callable[..., Any], *arrays: Array) -> Array:
-    """`work(*arrays)`, for a ufunc of one or two arrays. The result has the memory order of the larger."""
-    if max(arrays[0].size, arrays[-1].size) < CHUNK or backend.on_gpu(arrays[0]):
+def apply(work: Callable[..., Any], *arrays: Array, chunk: int = PIECE) -> Array:
+    """`work(*arrays)`, for a function that takes `out` as a ufunc does. The result has the order of the largest."""
+    if backend.on_gpu(arrays[0]):
+        is_plain = all(a.flags.c_contiguous for a in arrays)  # CuPy's own results are always in C order
+    else:
+        is_plain = arrays[0].size < CHUNK and arrays[-1].size < CHUNK
+    if is_plain:
         return work(*arrays)
-    shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    shapes = {a.shape for a in arrays} - {()}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     model = next((a for a in arrays if a.shape == shape and 0 not in a.strides), None)
     if model is None or model.flags.c_contiguous:
         out = empty(shape, arrays[0])
     else:
         out = empty(shape, model, memory_order(model))
-    each_chunk(lambda into, *chunks: work(*chunks, out=into), out, *arrays)
+    each_chunk(lambda into, *chunks: work(*chunks, out=into), out, *arrays, chunk=chunk)
     return out
+
+
+def evaluate(formula: Callable[..., Array], *arrays: Array) -> Array:
+    """`formula(*arrays)`, a chunk at a time, so that the arrays between its steps never leave the cache."""
+
+    def work(*chunks: Array, out: Array | None = None) -> Array:
+        if out is None:
+            return formula(*chunks)
+        out[...] = formula(*chunks)
+        return out
+
+    return apply(work, *arrays, chunk=CHUNK)
 
 
 def contiguous(x: Array) -> Array:
@@ -91,14 +117,10 @@ def copy(x: Array, order: Sequence[int] | None = None) -> Array:
 
 
 def positive_part(x: Array, out: Array | None = None) -> Array:
-    """max(x, 0). NumPy's maximum is several times as fast against an array as against a number."""
-    like_zeros = isinstance(x, np.ndarray) and x.dtype == _ZEROS.dtype and x.size <= PIECE
-    return backend.array_module(x).maximum(x, _zeros_like(x) if like_zeros else 0, out=out)
-
-
-def _zeros_like(x: np.ndarray) -> np.ndarray:
-    order = memory_order(x)
-    return _ZEROS[: x.size].reshape(x.transpose(order).shape).transpose(_inverse(order))
+    """max(x, 0). NumPy's clip takes longer to start than its maximum, but then runs three times as fast."""
+    if x.size < 1 << 13 or backend.on_gpu(x):
+        return backend.array_module(x).maximum(x, 0, out=out)
+    return x.clip(0, np.inf, out=out)
 
 
 def _inverse(order: Sequence[int]) -> list[int]:

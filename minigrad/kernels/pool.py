@@ -39,6 +39,10 @@ def _combine(combine: Callable[..., Array], start: float, x: Array, positions: P
 def spread(y: Array, image: Pair, window: Window) -> Array:
     """The reverse of `total`: each value is added to all the pixels of its window."""
     y = to_hwnc(y)
+    if window == Window(window.size, window.size) and image == (len(y) * window.size[0], y.shape[1] * window.size[1]):
+        blocks = (len(y), window.size[0], y.shape[1], window.size[1], *y.shape[2:])
+        repeated = array_module(y).broadcast_to(y[:, None, :, None], blocks)
+        return from_hwnc(elementwise.copy(repeated, range(6)).reshape(*image, *y.shape[2:]))
 
     def parts(rows: slice) -> Iterator[Part]:
         return ((pixels, y[rows][outputs], None) for _, outputs, pixels in window.taps(image, rows, y.shape[1]))

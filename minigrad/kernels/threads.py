@@ -1,49 +1,65 @@
 """Share blocks of work among the cores. NumPy releases the GIL, so plain threads run in parallel.
 
 Each thread multiplies small matrices of its own, which stay in its cache, so BLAS is held to one thread meanwhile.
+A step shares work hundreds of times, for a fraction of a millisecond each. An executor's futures cost too much for that.
 """
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 Job = TypeVar("Job")
 
 _turn = threading.Lock()  # BLAS's thread count belongs to the whole process, so callers take turns with the cores
-_this_thread = threading.local()
+
+
+class _ThisThread(threading.local):
+    busy = False
+
+
+_this_thread = _ThisThread()
 
 
 @cache
-def _blas() -> Any:
+def blas_libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "minigrad")
+def _cores() -> int:
+    from loky import cpu_count  # unlike os.cpu_count, it heeds this process's affinity and a container's quota
+
+    return cpu_count()
+
+
+@cache
+def _helper(number: int) -> SimpleQueue:
+    """The inbox of a thread that helps with each batch of jobs that is put there."""
+    inbox: SimpleQueue = SimpleQueue()
+    threading.Thread(target=_serve, args=[inbox], name=f"minigrad-{number}", daemon=True).start()
+    return inbox
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+    os.register_at_fork(after_in_child=_helper.cache_clear)  # threads do not survive a fork
 
 
 def inside_job() -> bool:
-    return getattr(_this_thread, "busy", False)
+    return _this_thread.busy
 
 
 def count() -> int:
     """How many threads to use: the cores that this process may run on, or fewer if the user has limited BLAS."""
     if inside_job():
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with _turn:
-        return min([cores, *(library.num_threads for library in _blas().lib_controllers)])
+        return min([_cores(), *_blas_threads()])
 
 
 def run(work: Callable[[Job], Any], jobs: Sequence[Job]) -> list[Any]:
@@ -51,47 +67,64 @@ def run(work: Callable[[Job], Any], jobs: Sequence[Job]) -> list[Any]:
     if inside_job():
         return [work(job) for job in jobs]
     results: list[Any] = [None] * len(jobs)
-    waiting = deque(partial(_do, work, job, results, index) for index, job in enumerate(jobs))
-    others = min(count(), len(jobs)) - 1
-    with _turn, _blas().limit(limits=1):
-        helpers = [_pool().submit(_help_with, waiting) for _ in range(others)]
+    waiting, errors = deque((work, job, results, index) for index, job in enumerate(jobs)), list[BaseException]()
+    with _turn:
+        before = _blas_threads()
+        at_work = [threading.Lock() for _ in range(min([len(jobs), _cores(), *before]) - 1)]
         try:
+            _limit_blas([1] * len(before))
+            for number, lock in enumerate(at_work):
+                _helper(number).put((waiting, lock, errors))
             _work_through(waiting)
         finally:
-            errors = [helper.exception() for helper in helpers if not helper.cancel()]  # waits for each
-    for error in filter(None, errors):
-        raise error
+            for lock in at_work:
+                with lock:  # waits for a helper that has a job; one that wakes later finds none
+                    pass
+            _limit_blas(before)
+    if errors:
+        raise errors[0]
     return results
 
 
-def _do(work: Callable[[Job], Any], job: Job, results: list[Any], index: int) -> None:
-    results[index] = work(job)
+def _blas_threads() -> list[int]:
+    return [library.get_num_threads() for library in blas_libraries()]
 
 
-def _work_through(waiting: deque[partial[None]]) -> None:
+def _limit_blas(limits: list[int]) -> None:
+    for library, limit in zip(blas_libraries(), limits):
+        library.set_num_threads(limit)
+
+
+def _work_through(waiting: deque) -> None:
     """Whoever is free takes the next job, so a core that is busy elsewhere delays nobody."""
     _this_thread.busy = True
     try:
         while True:
             try:
-                job = waiting.popleft()
+                work, job, results, index = waiting.popleft()
             except IndexError:
                 return
-            job()
+            results[index] = work(job)
     finally:
         _this_thread.busy = False
         waiting.clear()  # after an error or Ctrl-C, leave nothing for the others
 
 
-def _help_with(waiting: deque[partial[None]]) -> None:
-    if waiting:
-        with _blas().limit(limits=1):  # in some builds of BLAS, each thread has a limit of its own
-            _work_through(waiting)
+def _serve(inbox: SimpleQueue) -> None:
+    while True:
+        waiting, lock, errors = inbox.get()
+        with lock:
+            try:
+                if waiting:
+                    _limit_blas([1] * len(blas_libraries()))  # in some builds, each thread has a limit of its own
+                    _work_through(waiting)
+            except BaseException as error:
+                errors.append(error)
 
 
 def split(length: int, most: int, at_least: int = 1) -> list[slice]:
-    """Cut range(length) into even slices of at most `most`, and into `at_least` slices if it is long enough."""
-    parts = min(length, max(at_least, -(-length // max(1, most))))
+    """Cut range(length) into even slices of at most `most`. If it is long enough, they come in sets of `at_least`."""
+    parts = min(length, -(-length // (max(1, most) * at_least)) * at_least)
     return [slice(length * i // parts, length * (i + 1) // parts) for i in range(parts)]
 
 

@@ -9,21 +9,24 @@ costs 36 multiplications a pair of channels, where the direct way costs 144.
 The functions have the signatures of `im2col`'s.
 """
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from minigrad.config import Config
-from minigrad.kernels import elementwise, filter_cache, memory, sums, threads, tiles
+from minigrad.kernels import filter_cache, memory, panels, sums, threads, tiles
 from minigrad.kernels.tiles import Run
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
 FILTER_COST = 50  # transforming the filters and reading them takes as long as the products of this many tiles
 WIDE = 256 * 128  # C·K from which the transformed filters outgrow the cache
+SMALL_BLOCK = 128  # tiles, at least, in a block that one thread works on
 LARGE_BLOCK = 1 << 24  # elements in the transformed tiles of a block that all threads work on
-JOB = 1 << 24  # multiplications that are worth a turn at the GIL
-FEW_TILES, PANEL = 60, 32  # see `_in_panels`
+FEW_TILES = 3 << 20  # elements in transformed tiles that can stay in the cache that the cores share
+JOB = 1 << 25  # multiplications that are worth a turn at the GIL
 
 
 def suits(window: Window) -> bool:
@@ -31,21 +34,19 @@ def suits(window: Window) -> bool:
 
 
 def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
-    plan = Plan(window.positions(x.shape[2:]), len(x), w.shape[:2], x.dtype)
+    plan = _plan(window.positions(x.shape[2:]), len(x), w.shape[:2], x.dtype, threads.count())
     if plan.together and not Config.enable_backprop:
-        panel = PANEL if plan.tiles <= FEW_TILES and len(w) % PANEL == 0 else len(w)
-        u = filter_cache.kept(w, (plan.m, panel), lambda: _in_panels(_transform_filters(plan.GG, w), panel))
+        filters = filter_cache.kept(w, plan.m, lambda: Filters(plan.GG, to_hwck(w), whole=True))
     else:
         filter_cache.forget(w)  # in training they are about to change
-        u = _transform_filters(plan.GG, w)
-    return plan.convolve(to_hwnc(x), u, b, window.pad)
+        filters = Filters(plan.GG, to_hwck(w), not plan.few_tiles)
+    return plan.convolve(to_hwnc(x), filters, b, window.pad)
 
 
 def input_gradient(gy: np.ndarray, w: np.ndarray, image: Pair, window: Window) -> np.ndarray:
     """A convolution of gy with the filters turned by 180°, and with their input and output channels swapped."""
-    plan = Plan(image, len(gy), w.shape[:2], gy.dtype)
-    u = _transform_filters(plan.GG[:, ::-1], w)
-    return plan.convolve(to_hwnc(gy), u.swapaxes(1, 2), None, _full_padding(window))
+    plan = _plan(image, len(gy), w.shape[:2], gy.dtype, threads.count())
+    return plan.convolve(to_hwnc(gy), plan.turned_filters(w), None, _full_padding(window))
 
 
 def filter_gradient(x: np.ndarray, gy: np.ndarray, window: Window) -> np.ndarray:
@@ -58,26 +59,68 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
     The input's gradient is Aᵀ[(G w̃ Gᵀ) ⊙ (Bᵀ gy B)]A, where w̃ is w turned by 180°. Run that backwards from x to w̃,
     and the gradient of w̃ is Gᵀ[Σ over tiles of (A x Aᵀ) ⊙ (Bᵀ gy B)]G.
     """
-    plan = Plan(x.shape[2:], len(x), (gy.shape[1], x.shape[1]), x.dtype)
-    x, gy, turned, pad = to_hwnc(x), to_hwnc(gy), plan.GG[:, ::-1], _full_padding(window)
-    u = None if w is None else _transform_filters(turned, w).swapaxes(1, 2)
-    gx = None if w is None else memory.empty(x.shape, x.dtype)
+    plan = _plan(x.shape[2:], len(x), (gy.shape[1], x.shape[1]), x.dtype, threads.count())
+    x, gy, pad = to_hwnc(x), to_hwnc(gy), _full_padding(window)
+    filters, gx = (None, None) if w is None else (plan.turned_filters(w), memory.empty(x.shape, x.dtype))
 
-    def product(block: list[Run]) -> np.ndarray:
-        v = plan.spread("v", gy, plan.B.T, pad, block)
-        if u is not None and gx is not None:
-            plan.finish(v, u, None, block, gx)
-        d = plan.spread("p", x, plan.A, (0, 0), block)
-        return _multiply(d.swapaxes(1, 2), v, memory.empty((len(v), x.shape[3], gy.shape[3]), x.dtype))
+    def transformed(block: list[Run]) -> tuple[np.ndarray, np.ndarray]:
+        """The block's x as (a·a, C, tiles) and its gy as (a·a, tiles, K). Its part of gx is made on the way."""
+        v = plan.spread("v", gy, plan.BT, pad, block)
+        if filters is not None and gx is not None:
+            plan.finish(v, filters, None, block, gx)
+        return plan.spread("p", x, plan.A, (0, 0), block).swapaxes(1, 2), v
 
-    hands = [plan.blocks] if plan.together else threads.deal(plan.blocks)
-    gu = sums.add_up(plan.each(lambda hand: sums.add_up(map(product, hand)), hands))
-    return None if gx is None else from_hwnc(gx), from_hwck(_mix(turned.T, gu).reshape(3, 3, *gu.shape[1:]))
+    def total(blocks: list[list[Run]]) -> np.ndarray:
+        return sums.add_up(_sum_over_tiles(*transformed(block)) for block in blocks)
+
+    gw = memory.empty((3, 3, x.shape[3], gy.shape[3]), x.dtype)
+    if plan.few_tiles:  # a few channels at a time, so that what is summed stays in the cache until it is mixed
+        (d, v), parts = transformed(plan.blocks[0]), threads.split(x.shape[3], 32, threads.count())
+        threads.run(lambda part: _mix(plan.turned.T, _sum_over_tiles(d[:, part], v), gw[:, :, part]), parts)
+    else:
+        hands = [plan.blocks] if plan.together else threads.deal(plan.blocks)
+        _mix(plan.turned.T, sums.add_up(plan.each(total, hands)), gw)
+    return None if gx is None else from_hwnc(gx), from_hwck(gw)
 
 
 def _full_padding(window: Window) -> Pair:
     """The padding of gy that lets every output reach all the pixels that it read."""
     return 2 - window.pad[0], 2 - window.pad[1]
+
+
+class Filters:
+    """Filters (3, 3, C, K), transformed to (a·a, C, K) and cut into panels.
+
+    Unless they are transformed `whole`, each panel is made just before its use, and never leaves the cache.
+    """
+
+    def __init__(self, matrix: np.ndarray, w: np.ndarray, whole: bool) -> None:
+        self.matrix, self.outputs = matrix, w.shape[3]
+        self.plain: Any = panels.cut(w.reshape(9, *w.shape[2:]), panels.width(self.outputs))
+        self.whole = None
+        if whole or self.plain.shape[1] < threads.count():
+            whole_ = memory.empty((len(matrix), *self.plain.shape[1:]), w.dtype)
+            self.each_panel(lambda j: self.transform(j, whole_[:, j]))
+            self.whole, self.plain = whole_, None
+
+    def each_panel(self, work: Callable[[int], None]) -> None:
+        jobs = range(self.plain.shape[1])
+        work(0) if len(jobs) == 1 else threads.run(work, jobs)
+
+    def transform(self, panel: int, out: np.ndarray) -> None:
+        _mix(self.matrix, np.ascontiguousarray(self.plain[:, panel]), out)
+
+    def multiply(self, v: np.ndarray, out: np.ndarray) -> None:
+        """One matrix product a point: v (a·a, tiles, C) to out (a·a, tiles, K)."""
+        if self.whole is not None:
+            return _multiply(v, self.whole, out)
+
+        def work(panel: int) -> None:
+            u = memory.scratch("u", (len(v), 1, *self.plain.shape[2:]), v.dtype)
+            self.transform(panel, u)
+            panels.multiply(v, u, panels.cut(out, u.shape[3])[:, panel])
+
+        self.each_panel(work)
 
 
 class Plan:
@@ -87,82 +130,87 @@ class Plan:
     in reading the filters, so the threads work `together` on large blocks, sharing out each step.
     """
 
-    def __init__(self, size: Pair, batch: int, channels: tuple[int, int], dtype: np.dtype) -> None:
+    def __init__(self, size: Pair, batch: int, channels: tuple[int, int], dtype: np.dtype, workers: int) -> None:
         def count_tiles(m: int) -> int:
             return -(-size[0] // m) * -(-size[1] // m) * batch
 
         self.size, self.batch, self.dtype = size, batch, dtype
         self.m = min(range(2, 7), key=lambda m: (m + 2) ** 2 * (count_tiles(m) + FILTER_COST))
-        self.tiles = count_tiles(self.m)
-        self.A, self.B, self.GG = tiles.transforms(self.m, dtype)
+        self.A, B, self.GG = tiles.transforms(self.m, dtype)
+        self.AT, self.BT, self.turned = map(np.ascontiguousarray, (self.A.T, B.T, self.GG[:, ::-1]))
+        a_tile = len(self.GG) * max(channels)
         self.together = channels[0] * channels[1] >= WIDE
-        runs = tiles.runs(size, self.m, batch * max(channels))
-        per_block = LARGE_BLOCK // (len(self.GG) * max(channels)) if self.together else max(128, *channels)
-        parts = threads.split(len(runs), per_block * len(runs) // self.tiles, 1 if self.together else threads.count())
+        self.few_tiles = self.together and count_tiles(self.m) * a_tile <= FEW_TILES
+        runs = tiles.runs(size, self.m, batch * max(channels), workers)
+        per_block = LARGE_BLOCK // a_tile if self.together else max(SMALL_BLOCK, *channels)
+        parts = threads.split(len(runs), per_block * len(runs) // count_tiles(self.m), 1 if self.together else workers)
         self.blocks = [runs[part] for part in parts]
 
     def each(self, work: Callable[[Any], Any], jobs: list[Any]) -> list[Any]:
         return [work(job) for job in jobs] if self.together else threads.run(work, jobs)
 
-    def convolve(self, x: np.ndarray, u: np.ndarray, b: np.ndarray | None, pad: Pair) -> np.ndarray:
-        """x (H, W, N, C) with transformed filters u (a·a, C, K), as (N, K, OH, OW)."""
-        y = memory.empty((*self.size, self.batch, u[0].size // x.shape[3]), self.dtype)
-        self.each(lambda block: self.finish(self.spread("v", x, self.B.T, pad, block), u, b, block, y), self.blocks)
+    def turned_filters(self, w: np.ndarray) -> Filters:
+        return Filters(self.turned, to_hwck(w).swapaxes(2, 3), not self.few_tiles)
+
+    def convolve(self, x: np.ndarray, filters: Filters, b: np.ndarray | None, pad: Pair) -> np.ndarray:
+        """x (H, W, N, C) to (N, K, OH, OW)."""
+        y = memory.empty((*self.size, self.batch, filters.outputs), self.dtype)
+
+        def work(block: list[Run]) -> None:
+            self.finish(self.spread("v", x, self.BT, pad, block), filters, b, block, y)
+
+        self.each(work, self.blocks)
         return from_hwnc(y)
 
-    def finish(self, v: np.ndarray, u: np.ndarray, b: np.ndarray | None, block: list[Run], y: np.ndarray) -> None:
+    def finish(self, v: np.ndarray, filters: Filters, b: np.ndarray | None, block: list[Run], y: np.ndarray) -> None:
         """Multiply a block's transformed tiles by the filters, and transform the products back into y."""
-        products, back = _multiply(v, u, self.buffer("p", block, y.shape[3])), np.ascontiguousarray(self.A.T)
+        products = self.buffer("p", block, y.shape[3])
+        filters.multiply(v, products)
         if b is not None:
             products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
-        threads.run(lambda part: tiles.collect(part[1], back, part[0], y), self.by_run(products, block))
+        threads.run(lambda part: tiles.collect(part[1], self.AT, part[0], y), self.by_run(products, block))
 
     def spread(self, name: str, x: np.ndarray, t: np.ndarray, pad: Pair, block: list[Run]) -> np.ndarray:
         """The block's tiles of x, transformed by t, as (a·a, tiles·N, C)."""
-        out, t = self.buffer(name, block, x.shape[3]), np.ascontiguousarray(t)
+        out = self.buffer(name, block, x.shape[3])
         threads.run(lambda part: tiles.spread(x, t, self.m, pad, *part), self.by_run(out, block))
         return out
 
     def buffer(self, name: str, block: list[Run], channels: int) -> np.ndarray:
-        shape = (len(self.GG), sum(run.tiles for run in block) * self.batch, channels)
+        shape = (len(self.GG), sum(run.down * run.across for run in block) * self.batch, channels)
         return memory.empty(shape, self.dtype) if self.together else memory.scratch(name, shape, self.dtype)
 
     def by_run(self, buffer: np.ndarray, block: list[Run]) -> list[tuple[Run, np.ndarray]]:
-        """Each run with its part (a, a, tiles, N·C) of a block's buffer."""
-        points = buffer.reshape(len(self.A), len(self.A), -1, self.batch * buffer.shape[2])
-        parts, start = [], 0
+        """Each run with its part (a, a, down, across, N·C) of a block's buffer."""
+        parts, start, a = [], 0, len(self.A)
         for run in block:
-            parts.append((run, points[:, :, start : start + run.tiles]))
-            start += run.tiles
+            stop = start + run.down * run.across * self.batch
+            parts.append((run, buffer[:, start:stop].reshape(a, a, run.down, run.across, -1)))
+            start = stop
         return parts
 
 
-def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """One matrix product a point, or one a panel. Nearly all the arithmetic is here."""
-    into = out
-    if b.ndim == 4:
-        a, into = a[:, None], out.reshape(*out.shape[:2], b.shape[1], -1).swapaxes(1, 2)
-    points = threads.split(
-        len(a), len(a) if threads.inside_job() else JOB // (out[0].size * a.shape[-1]), threads.count()
-    )
-    threads.run(lambda some: np.matmul(a[some], b[some], out=into[some]), points)
+_plan = lru_cache(256)(Plan)
+
+
+def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """`panels.multiply`, with the points shared among the threads. Nearly all the arithmetic is here."""
+    if threads.inside_job():
+        return panels.multiply(a, b, out)
+    points = threads.split(len(a), JOB // (out[0].size * a.shape[2]), threads.count())
+    threads.run(lambda some: panels.multiply(a[some], b[some], out[some]), points)
+
+
+def _sum_over_tiles(d: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """d (a·a, C, tiles) @ v (a·a, tiles, K)."""
+    out = memory.empty((*d.shape[:2], v.shape[2]), v.dtype)
+    _multiply(d, panels.cut(v, panels.width(v.shape[2]) if threads.inside_job() else v.shape[2]), out)
     return out
 
 
-def _transform_filters(matrix: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Filters (K, C, 3, 3) to (a·a, C, K)."""
-    return _mix(matrix, to_hwck(w).reshape(9, w.shape[1], -1))
-
-
-def _in_panels(u: np.ndarray, width: int) -> np.ndarray:
-    """(a·a, C, K) as (a·a, K/width, C, width). BLAS reads a narrow matrix in place, where it would copy a wide one
-    first, and with few tiles that copy takes longer than the product."""
-    return elementwise.contiguous(u.reshape(*u.shape[:2], -1, width).swapaxes(1, 2))
-
-
-def _mix(matrix: np.ndarray, planes: np.ndarray) -> np.ndarray:
-    """Weighted sums of planes: matrix (P, Q) with planes (Q, C, K) gives (P, C, K)."""
-    matrix, flat = np.ascontiguousarray(matrix), planes.reshape(len(planes), -1)
-    out = memory.empty((len(matrix), flat.shape[1]), planes.dtype)
-    threads.run(lambda part: np.matmul(matrix, flat[:, part], out=out[:, part]), threads.split(flat.shape[1], 2048))
-    return out.reshape(-1, *planes.shape[1:])
+def _mix(matrix: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
+    """Weighted sums of planes: matrix (P, Q) with Q planes gives P planes of the same size."""
+    flat, into = planes.reshape(matrix.shape[1], -1), out.reshape(len(matrix), -1)
+    width = math.gcd(flat.shape[1], 1024)
+    flat, into = (panels.cut(array, width if width >= 64 else flat.shape[1]) for array in (flat, into))
+    threads.run(lambda part: np.matmul(matrix, flat[part], out=into[part]), threads.split(len(flat), 16))

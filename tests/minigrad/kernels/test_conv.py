@@ -90,8 +90,8 @@ def test_the_kernel_is_picked_by_shape_unless_im2col_is_forced():
 
 def test_kept_filters_are_used_again_but_never_after_a_change(rng, monkeypatch):
     layer, x = L.Conv2d(256, 3, pad=1, in_channels=128, rng=rng), rng.standard_normal((1, 128, 5, 5), np.float32)
-    early_view, transforms, original = layer.W.data[7], [], winograd._transform_filters
-    monkeypatch.setattr(winograd, "_transform_filters", lambda *args: transforms.append(1) or original(*args))
+    early_view, transforms, original = layer.W.data[7], [], winograd.Filters
+    monkeypatch.setattr(winograd, "Filters", lambda *args, **how: transforms.append(1) or original(*args, **how))
 
     def predict():
         with minigrad.no_grad():
