@@ -1,7 +1,9 @@
 """Photos as a viewer shows them: upright and in RGB, however they are stored."""
 
 import os
+import struct
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -72,8 +74,11 @@ def set_upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, 
         raise ValueError(f"it is {width}x{height}, and the limit is 1 to {MAX_PIXELS:,} pixels")
     reduced = at_least and image.draft(None, (at_least, at_least))
     picture = to_rgb(image)
-    picture.info = {}  # of the EXIF, only the orientation is passed on: the rest is often damaged
-    orientation = picture.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    orientation = 1
+    with suppress(SyntaxError, struct.error):  # a viewer shows a photo with damaged EXIF as it is stored
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    picture.info = {}  # only the orientation is passed on, and turning the picture removes it
+    picture.getexif()[ExifTags.Base.Orientation] = orientation
     ImageOps.exif_transpose(picture, in_place=True)
     full_size = (height, width) if orientation in SIDEWAYS else (width, height)
     return picture, full_size if reduced else picture.size, orientation

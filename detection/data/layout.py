@@ -49,13 +49,13 @@ class Folder:
         by_folder = self.index[self.stem_of(name)]
         candidates = min((by_folder[shared] for shared in sorted(folder_names(near)) if shared in by_folder), key=len)
 
-        def rank(photo: Path) -> tuple[int, bool, bool, bool, int]:
+        def rank(photo: Path) -> tuple[int, bool, bool, bool, bool]:
             return (
                 distance(photo.parent, near),
                 name not in (photo.stem, photo.name),
                 fold(photo.name) != fold(hint or name),
                 "image" not in fold(photo.parent.name),  # `images/a.png` before `masks/a.png`
-                -sum(a == b for a, b in zip(photo.parent.parts, near.parts)),  # `1/2/a.jpg` is not `2/1/a.jpg`
+                photo.parent.parts[-2:] != near.parts[-2:],  # `1/2/a.jpg` is not `2/1/a.jpg`
             )
 
         best, *others = sorted(candidates, key=rank)

@@ -65,6 +65,12 @@ def test_a_name_wider_than_the_picture_keeps_its_score():
     assert low != high
 
 
+def test_thousands_of_boxes_are_all_outlined_but_not_all_tagged():
+    boxes = Boxes([[0, 20, 10, 30]] * 3000 + [[100, 100, 150, 150]])
+    picture = draw.draw_boxes(Image.new("RGB", (200, 200)), boxes, ["car"])
+    assert picture.crop((70, 70, 200, 200)).getbbox() == (30, 30, 80, 80)
+
+
 def test_eighty_classes_have_eighty_colours():
     assert len({draw.class_colour(label) for label in range(80)}) == 80
 

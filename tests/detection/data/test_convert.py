@@ -1,10 +1,14 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from detection.boxes import Boxes
 from detection.data import Dataset, Record, read_dataset, write_dataset
 from detection.errors import InputError
-from tests.detection.data.samples import CAR, assert_problems, photo, read
+from tests.detection.data.samples import CAR, assert_problems, make, photo, read, voc, voc_object
 
 FORMATS = ["voc", "yolo", "coco"]
 CLASSES = ["救急車", "=1+1", "$x_$", "a/b", "<b>", "no", "007", "a: b # c", "unused"]
@@ -75,3 +79,15 @@ def test_pycocotools_reads_our_coco(tmp_path):
     write_dataset(random_dataset(tmp_path / "source", 0), "coco", tmp_path / "out")
     theirs = tools.COCO(tmp_path / "out/annotations/instances_train.json")
     assert (len(theirs.imgs), len(theirs.anns), len(theirs.cats)) == (4, 6, 9)
+
+
+def test_no_file_is_opened_in_the_locale_s_encoding(tmp_path):
+    make(tmp_path / "voc", "a.jpg", "b.jpg", files={"a.xml": voc(voc_object("救急車")), "b.xml": voc()})
+    code = """import sys
+from detection.data import read_dataset, write_dataset
+for old, new in ("voc", "yolo"), ("yolo", "coco"), ("coco", "voc2"):
+    write_dataset(read_dataset(f"{sys.argv[1]}/{old}"), new.strip("2"), f"{sys.argv[1]}/{new}")"""
+    strict = ["-X", "warn_default_encoding", "-W", "error::EncodingWarning"]
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, *strict, "-c", code, tmp_path], check=True, env=plain)
+    assert read_dataset(tmp_path / "voc2").classes == ["救急車"]

@@ -54,6 +54,7 @@ def test_a_large_jpeg_is_decoded_small_and_tells_its_full_size(tmp_path):
         ("CMYK", (0, 255, 255, 0), "a.jpg", (255, 0, 0)),
         ("I;16", 90 * 257, "a.png", (90, 90, 90)),
         ("I;16", 90 * 257, "a.tif", (90, 90, 90)),
+        ("F", 90 / 255, "a.tif", (90, 90, 90)),
     ],
 )
 def test_every_mode_looks_as_in_a_viewer(tmp_path, mode, colour, name, shown):
@@ -61,6 +62,11 @@ def test_every_mode_looks_as_in_a_viewer(tmp_path, mode, colour, name, shown):
     picture, _ = read_image(tmp_path / name, at_least=4)
     assert picture.mode == "RGB"
     np.testing.assert_allclose(picture.getpixel((1, 1)), shown, atol=1)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_a_photo_with_damaged_exif_is_read(tmp_path, name):
+    assert read_image(photo(tmp_path / name, exif=b"Exif\0\0nonsense"))[1] == (40, 30)
 
 
 def test_png_bytes_named_jpg(tmp_path):

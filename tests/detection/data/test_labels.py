@@ -68,7 +68,11 @@ def test_a_box_a_little_outside_is_clipped(tmp_path):
         (voc_object(box=[5, 5, "9,5", 9]), "<xmax> is '9,5'"),
         (voc_object(box=[5, 5, 9]), "<ymax> is missing"),
         (voc_object(box=[0.1, 0.1, 0.5, 0.5]), "fractions"),
+        (voc_object(box=[0.5, 0.5, 1, 1]), "fractions"),
+        (voc_object(box=[5, 5, 5.000001, 9]), "no area"),
+        (voc_object(box=[39.999999, 5, 41, 9]), "outside"),
         (voc_object(name=" "), "no class name"),
+        (voc_object(extra="<bndbox/>"), "more than one <bndbox>"),
     ],
 )
 def test_a_bad_voc_box_is_reported_and_left_out(tmp_path, item, cause):
@@ -91,6 +95,8 @@ def test_a_bad_voc_box_is_reported_and_left_out(tmp_path, item, cause):
         ("0.5 0.5 0.5 0.2 0.2", "class id 0.5"),
         ("car 0.5 0.5 0.2 0.2", "'car'"),
         ("0 0.5 0.5 0.2 0.2 0.9", "6 values"),
+        (f"{ROW} 0.3 0.3 2 0.5 0.5 1", "kpt_shape"),
+        (f"{ROW} 0 0 0 0 0 0", "kpt_shape"),
     ],
 )
 def test_a_bad_yolo_row_is_reported_by_line(tmp_path, row, cause):
@@ -143,13 +149,14 @@ def test_a_photo_whose_labels_are_broken_is_not_background(tmp_path, name, conte
 @pytest.mark.parametrize(
     "name, content, cause",
     [
-        ("all.json", coco("a.jpg")[:-9], "line"),
+        ("all.json", coco("a.jpg")[:-9], "not valid JSON"),
         ("all.json", coco("a.jpg", categories=None), "categories"),
         ("all.json", coco("a.jpg", images=[{"id": 0}]), "file_name"),
         ("all.json", coco("a.jpg", annotations=[3]), "item 1"),
         ("all.json", coco(images=[{"id": 0, "file_name": "a.jpg"}] * 2), "have the id 0"),
         ("classes.txt", "救急車".encode("shift_jis"), "not UTF-8"),
         ("data.yaml", "names: [car", "line 1"),
+        ("data.yaml", "names: {car: 0}", "mapping from ids"),
         ("data.yaml", "names: car", "must be a list"),
         ("data.yaml", r'names: ["\U99999999"]', "cannot be read"),
         ("data.yaml", "names: !!python/object/apply:len [[1]]", "must be a list"),
@@ -194,6 +201,28 @@ def test_single_class(tmp_path):
 
 def test_a_yolo_polygon_gives_its_bounds(tmp_path):
     assert objects(read_yolo(tmp_path, "1 0.2 0.4 0.6 0.2 0.5 0.6")) == [("bus", BOX)]
+
+
+@pytest.mark.parametrize("shape, points", [("[2, 2]", "0.3 0.3 0.5 0.5"), ("[2, 3]", "0.3 0.3 2 0 0 0")])
+def test_a_yolo_pose_gives_its_box(tmp_path, shape, points):
+    dataset = read(
+        tmp_path, "a.jpg", files={"a.txt": f"{ROW} {points}", "data.yaml": f"names: [car]\nkpt_shape: {shape}"}
+    )
+    assert_problems(dataset)
+    assert objects(dataset) == [("car", BOX)]
+
+
+def test_spellings_that_look_the_same_are_one_class(tmp_path):
+    dataset = read_voc(tmp_path, *map(voc_object, ["café car", "cafe\u0301\xa0car", "\ufeffcafé car\n"]))
+    assert_problems(dataset)
+    assert dataset.classes == ["café car"]
+
+
+def test_a_changed_file_is_read_anew(tmp_path):
+    before = read(tmp_path, "a.jpg", files={"a.txt": ROW, "data.yaml": "names: [car]"})
+    photo(tmp_path / "a.jpg", seed=1)
+    after = read(tmp_path, files={"a.txt": "0 0.5 0.5 0.2 0.2", "data.yaml": "names: [bus]"})
+    assert objects(after) == [("bus", [16, 12, 24, 18])] and after.records[0].digest != before.records[0].digest
 
 
 def test_yaml_names_stay_text(tmp_path):

@@ -37,6 +37,7 @@ YOLO_BY_SPLIT = {"train/labels/a.txt": ROW, "valid/labels/a.txt": ROW}
         ("images/a.jpg", {"labels/a.txt": ROW, "labels/classes.txt": "car"}),
         ("a.jpg", {"a.txt": ROW, "data.yaml": "names: [car]", "other.yaml": "x: 1"}),
         ("obj/a.jpg", {"obj/a.txt": ROW, "obj.names": "car"}),
+        ("a.jpg", {"a.txt": ROW, "_darknet.labels": "car"}),
         ("train.jpg", {"train.txt": ROW, **NAMES}),
         ("a.jpg", {"_annotations.coco.json": coco("a.jpg")}),
         ("images/a.jpg", {"result.json": coco("C:\\Users\\me\\photos\\a.jpg")}),
@@ -101,6 +102,27 @@ def test_layouts_without_splits(tmp_path, image, files):
             {"a.v2.xml": CAR, "b 1.xml": CAR, "train.txt": "\ufeffa.v2 \r\n\r\n", "trainval.txt": "a.v2\nb 1"},
         ),
         ("a.jpg", "b.jpg", {"a.xml": CAR, "b.xml": CAR, "val.txt": "b"}),
+        ("a.jpg", "b.jpg", {"a.xml": CAR, "b.xml": CAR, "val.txt": '"C:\\my photos\\b.jpg"'}),
+        ("val.jpg", "b.jpg", {"val.xml": CAR, "b.xml": CAR, "lists/train.txt": "val", "lists/val.txt": "b"}),
+        ("1/2/a.jpg", "2/1/a.jpg", {"1/2/a.xml": CAR, "2/1/a.xml": CAR, "train.txt": "1/2/a", "val.txt": "2/1/a"}),
+        (
+            "Day/a.jpg",
+            unicodedata.normalize("NFD", "soirée/a.jpg"),
+            {
+                "data.yaml": "train: DAY\nval: Soirée\nnames: [car]",
+                "Day/a.txt": ROW,
+                unicodedata.normalize("NFD", "soirée/a.txt"): ROW,
+            },
+        ),
+        (
+            "images/train/a.jpg",
+            "images/val/a.jpg",
+            {
+                "data.yaml": "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [car]",
+                "labels/train/a.txt": ROW,
+                "labels/val/a.txt": ROW,
+            },
+        ),
         (
             "train2017/a.jpg",
             "val2017/a.jpg",
@@ -193,6 +215,23 @@ def test_a_label_whose_photo_is_gone_takes_no_other_photo(tmp_path):
     dataset = read(tmp_path, "val/a.jpg", "train/b.jpg", files=files)
     assert objects(dataset) == [("car", BOX)] and dataset.classes == ["car"]
     assert_problems(dataset, ("a.xml", "no photo"), ("b.xml", "already"), ("0.xml", "already"), ("a.jpg", "no labels"))
+
+
+def test_a_label_whose_photo_is_gone_does_not_label_another_folder_s(tmp_path):
+    files = {"x/1.txt": ROW, "x/2.txt": ROW, "y/2.txt": ROW, **NAMES}
+    dataset = read(tmp_path, "x/2.jpg", "y/1.jpg", "y/2.jpg", files=files)
+    assert list(splits(dataset)) == ["x/2.jpg", "y/2.jpg"]
+    assert_problems(dataset, ("1.txt", "no photo"), ("1.jpg", "no labels"))
+
+
+def test_a_label_without_a_photo_is_not_taken_for_a_list(tmp_path):
+    dataset = read(tmp_path, "a.jpg", files={"a.txt": ROW, "test_1.txt": ROW, **NAMES})
+    assert_problems(dataset, ("test_1.txt", "no photo named 'test_1'"))
+
+
+def test_a_split_that_data_yaml_names_in_vain_is_reported(tmp_path):
+    files = {"a.txt": ROW, "data.yaml": f"train: .\nval: {'x' * 300}/held.txt\ntest: gone\nnames: [car]"}
+    assert_problems(read(tmp_path, "a.jpg", files=files), ("data.yaml", "`val`", "held.txt", "not here"))
 
 
 def test_two_photos_of_one_name_need_a_file_name(tmp_path):
