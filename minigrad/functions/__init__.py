@@ -1,7 +1,7 @@
 """Differentiable functions, by custom imported as `F`. Each takes Variables or arrays, and gives a Variable."""
 
 from minigrad.core import OPS
-from minigrad.functions.activation import dropout, log_softmax, relu, sigmoid, softmax, softplus
+from minigrad.functions.activation import dropout, leaky_relu, log_softmax, relu, sigmoid, softmax, softplus
 from minigrad.functions.arithmetic import abs, add, clip, div, exp, log, maximum, minimum, mul, neg, pow, sqrt, sub
 from minigrad.functions.conv import conv2d
 from minigrad.functions.loss import (
@@ -20,7 +20,7 @@ from minigrad.functions.reduce import max, mean, min, sum, sum_to
 from minigrad.functions.shape import broadcast_to, concat, flatten, get_item, reshape, transpose
 
 __all__ = [
-    "dropout", "log_softmax", "relu", "sigmoid", "softmax", "softplus",
+    "dropout", "leaky_relu", "log_softmax", "relu", "sigmoid", "softmax", "softplus",
     "abs", "add", "clip", "div", "exp", "log", "maximum", "minimum", "mul", "neg", "pow", "sqrt", "sub",
     "conv2d",
     "binary_cross_entropy", "mean_squared_error", "sigmoid_cross_entropy",

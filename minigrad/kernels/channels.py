@@ -69,4 +69,4 @@ def _rows(x: Array) -> Array:
 
 def _along(rows: Array, values: Array) -> Array:
     """One value a channel, repeated to the length of these rows."""
-    return values[None].repeat(rows.shape[1] // len(values), axis=0).ravel()
+    return array_module(values).tile(values, rows.shape[1] // len(values))

@@ -25,10 +25,10 @@ _this_thread = _ThisThread()
 
 
 @cache
-def blas_libraries() -> list[Any]:
+def blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache
@@ -59,7 +59,7 @@ def count() -> int:
     if inside_job():
         return 1
     with _turn:
-        return min([_cores(), *_blas_threads()])
+        return min([_cores(), *[library.get_num_threads() for library in blas().lib_controllers]])
 
 
 def run(work: Callable[[Job], Any], jobs: Sequence[Job]) -> list[Any]:
@@ -68,11 +68,9 @@ def run(work: Callable[[Job], Any], jobs: Sequence[Job]) -> list[Any]:
         return [work(job) for job in jobs]
     results: list[Any] = [None] * len(jobs)
     waiting, errors = deque((work, job, results, index) for index, job in enumerate(jobs)), list[BaseException]()
-    with _turn:
-        before = _blas_threads()
-        at_work = [threading.Lock() for _ in range(min([len(jobs), _cores(), *before]) - 1)]
+    at_work = [threading.Lock() for _ in range(min(count(), len(jobs)) - 1)]
+    with _turn, blas().limit(limits=1):
         try:
-            _limit_blas([1] * len(before))
             for number, lock in enumerate(at_work):
                 _helper(number).put((waiting, lock, errors))
             _work_through(waiting)
@@ -80,19 +78,9 @@ def run(work: Callable[[Job], Any], jobs: Sequence[Job]) -> list[Any]:
             for lock in at_work:
                 with lock:  # waits for a helper that has a job; one that wakes later finds none
                     pass
-            _limit_blas(before)
     if errors:
         raise errors[0]
     return results
-
-
-def _blas_threads() -> list[int]:
-    return [library.get_num_threads() for library in blas_libraries()]
-
-
-def _limit_blas(limits: list[int]) -> None:
-    for library, limit in zip(blas_libraries(), limits):
-        library.set_num_threads(limit)
 
 
 def _work_through(waiting: deque) -> None:
@@ -115,9 +103,9 @@ def _serve(inbox: SimpleQueue) -> None:
         waiting, lock, errors = inbox.get()
         with lock:
             try:
-                if waiting:
-                    _limit_blas([1] * len(blas_libraries()))  # in some builds, each thread has a limit of its own
-                    _work_through(waiting)
+                for library in blas().lib_controllers if waiting else []:
+                    library.set_num_threads(1)  # in some builds of BLAS, each thread has a limit of its own
+                _work_through(waiting)
             except BaseException as error:
                 errors.append(error)
 
