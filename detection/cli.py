@@ -17,6 +17,7 @@ CHECKPOINT_HELP = "a run's best.h5 or last.h5"
 GETTING_STARTED = """to get started:
   minidet check photos/                           see that the labels are read as you meant them
   minidet train photos/ --minutes 5               train, and write runs/train
+  minidet train --resume runs/train               go on after Ctrl-C or a crash
   minidet predict runs/train/best.h5 new.jpg      find objects, and draw them in runs/predict
 
 `minidet COMMAND --help` lists a command's options. Exit status: 0, 1 for a bad input, 2 for a bad call."""
@@ -70,13 +71,17 @@ def make_parser() -> argparse.ArgumentParser:
             added.add_argument(positional, metavar=positional.upper(), help=meaning)
         return added
 
-    train = command("train", "train a detector on labelled photos", data=DATA_HELP)
-    train.add_argument("--model", choices=MODELS, default="center", help="default: center; grid is for learning from")
+    train = command("train", "train a detector on labelled photos")
+    train.add_argument("data", nargs="?", metavar="DATA", help=DATA_HELP)
+    train.add_argument("--model", choices=MODELS, help="default: center; grid is for learning from")
     train.add_argument("--backbone", choices=BACKBONES, help="default: by model; resnet18 for center")
     train.add_argument("--batch", type=number(int, 1), metavar="N", help="pictures a step")
     train.add_argument("--size", type=int, metavar="PX", help="a photo's longer side (default: by model and objects)")
     train.add_argument("--single-class", action="store_true", help="treat all classes as one")
     add_run_options(train, "default: a length that suits the data and the device")
+    train.add_argument("--init", metavar="CHECKPOINT", help="start from these weights; the classes may be others")
+    train.add_argument("--resume", metavar="RUN", help="go on with a run; --epochs then counts from its start")
+    train.set_defaults(seed=None)  # 0, but a resumed run has its own
 
     score = command("eval", "score a detector on labelled photos", checkpoint=CHECKPOINT_HELP, data=DATA_HELP)
     score.add_argument("--split", default="val", metavar="NAME", help="train, val (the default) or test")
@@ -90,7 +95,9 @@ def make_parser() -> argparse.ArgumentParser:
     add_device(predict, "cpu")
     add_json(predict, "print a line of JSON for each photo")
 
-    add_json(command("check", "count a dataset's labels and list its problems", data=DATA_HELP))
+    check = command("check", "list a dataset's problems, count its labels and draw some", data=DATA_HELP)
+    check.add_argument("--out", metavar="DIR", help="for the sheet of labels (default: runs/check; with --json, none)")
+    add_json(check)
 
     convert = command("convert", "copy a dataset into another label format", data=DATA_HELP)
     convert.add_argument("--to", choices=("voc", "yolo", "coco"), required=True)
@@ -98,6 +105,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     weights = command("weights", "download and convert a backbone's pretrained weights, and print the file's path")
     weights.add_argument("name", choices=PRETRAINED)
+    weights.add_argument("--from", dest="source", metavar="FILE", help="vgg16: convert Keras' .h5 or DeZero's .npz")
     return parser
 
 

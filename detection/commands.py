@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import detection
+from detection import report
 from detection.backbones import make_backbone
+from detection.backbones.vgg_files import import_vgg16
 from detection.boxes import Boxes
 from detection.data import Dataset, Problem, find_images, read_dataset, read_image, write_dataset
 from detection.draw import draw_boxes
-from detection.errors import InputError
+from detection.errors import InputError, OptionError
 
 
 def train(**options: Any) -> int:
@@ -95,23 +97,18 @@ def _summary(path: str, found: Boxes, classes: list[str]) -> str:
     return f"{path}: " + (", ".join(f"{count} {name}" for name, count in counts.most_common()) or "nothing")
 
 
-def check(data: str, as_json: bool) -> int:
+def check(data: str, out: str | None, as_json: bool) -> int:
     try:
         dataset = read_dataset(data)
     except InputError as error:
         if not as_json:
             raise
         dataset = Dataset([], [], [Problem(Path(data), str(error).removeprefix(f"{Path(data)}: "))])
-    counts = Counter(dataset.classes[label] for record in dataset.records for label in record.boxes.labels)
-    boxes = {name: counts[name] for name in dataset.classes}
-    if as_json:
-        problems = [{"file": str(problem.file), "message": problem.message} for problem in dataset.problems]
-        print(json.dumps({"images": len(dataset.records), "boxes": boxes, "problems": problems}))
-    else:
-        splits = ", ".join(f"{len(dataset.split(name))} {name}" for name in dataset.splits)
-        print(f"{len(dataset.records)} photos ({splits or 'none usable'}), {counts.total()} boxes")
-        print(*(f"{count:8}  {name}" for name, count in boxes.items()), sep="\n")
-        print(f"Problems: {len(dataset.problems) or 'none'}", *dataset.problems, sep="\n")
+    print(json.dumps(report.as_dict(dataset)) if as_json else report.as_text(dataset), flush=True)
+    if dataset.root and dataset.records and (out or not as_json):
+        sheet = _unused_name(report.sheet_folder(dataset.root, out), "labels")
+        report.labels_sheet(dataset).save(sheet, quality=90)
+        print(f"See the labels drawn in {sheet}", file=sys.stderr)
     return 1 if dataset.problems else 0
 
 
@@ -125,8 +122,10 @@ def convert(data: str, to: str, out: str) -> int:
     return 0
 
 
-def weights(name: str) -> int:
-    print(make_backbone(name).weights_file())
+def weights(name: str, source: str | None) -> int:
+    if source and name != "vgg16":
+        raise OptionError(f"--from converts files of vgg16, not of {name}")
+    print(import_vgg16(Path(source)) if source else make_backbone(name).weights_file())
     return 0
 
 

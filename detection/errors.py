@@ -28,6 +28,9 @@ def one_line_errors() -> Iterator[None]:
     except (InputError, WeightsError, DeviceError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2 if isinstance(error, OptionError) else 1) from None
+    except MemoryError:
+        print("error: out of memory; a smaller --batch or --size needs less", file=sys.stderr)
+        raise SystemExit(1) from None
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         raise SystemExit(130) from None

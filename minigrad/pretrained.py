@@ -39,19 +39,29 @@ def weights_folder() -> Path:
 
 
 def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays]) -> Path:
-    """The HDF5 file of this name. If there is none yet, it is made from the repository's arrays by `convert`."""
-    path = weights_folder() / f"{name}.h5"
-    if not path.exists():
-        from safetensors.numpy import load_file
+    """The HDF5 file of this name. If there is none yet, it is made from the repository's arrays by `convert`.
 
-        download = _download(repository, path)
-        print(f"Converting {repository} to {path}", file=sys.stderr)
-        notes = {"source": f"https://huggingface.co/{repository}", "revision": download.parent.name}
-        serializers.save_arrays(path, convert(load_file(download)), notes)
+    With no network, the user can fetch them elsewhere and put them in the same folder as NAME.safetensors.
+    """
+    path, by_hand = weights_folder() / f"{name}.h5", weights_folder() / f"{name}.safetensors"
+    if path.exists():
+        return path
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    source = by_hand if by_hand.exists() else _download(repository, by_hand)
+    print(f"Converting {repository} to {path}", file=sys.stderr)
+    try:
+        arrays = convert(load_file(source))
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise WeightsError(f"{source} is damaged or is not {repository} ({error!r}): delete it") from error
+    revision = "unknown" if source == by_hand else source.parent.name
+    serializers.save_arrays(path, arrays, {"source": f"https://huggingface.co/{repository}", "revision": revision})
     return path
 
 
-def _download(repository: str, destination: Path) -> Path:
+def _download(repository: str, by_hand: Path) -> Path:
+    """The client gives a download its name only once it is complete."""
     from huggingface_hub import hf_hub_download
 
     retries = logging.getLogger("huggingface_hub")  # it logs each failed attempt; one line at the end says more
@@ -61,8 +71,8 @@ def _download(repository: str, destination: Path) -> Path:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the client raises its own errors and those of its HTTP library
         raise WeightsError(
-            f"cannot download {repository} from huggingface.co ({type(error).__name__}): check the network, "
-            f"or copy {destination.name} from another machine into {destination.parent}"
+            f"cannot download {repository} from huggingface.co ({type(error).__name__}): check the network, or fetch "
+            f"https://huggingface.co/{repository}/resolve/main/model.safetensors elsewhere and save it as {by_hand}"
         ) from error
     finally:
         retries.setLevel(level)

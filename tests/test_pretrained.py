@@ -57,7 +57,8 @@ def test_no_network_is_one_line(tmp_path):
         command = [sys.executable, "-c", without_waiting, "weights", "vgg16"]
         result = subprocess.run(command, env=env, capture_output=True, text=True, cwd=ROOT)
     (line,) = result.stderr.splitlines()
-    assert result.returncode == 1 and "check the network" in line and "vgg16.h5" in line
+    assert result.returncode == 1 and "check the network" in line
+    assert "vgg16.tv_in1k/resolve/main/model.safetensors" in line and str(tmp_path / "vgg16.safetensors") in line
     assert not list(tmp_path.glob("*.h5"))
 
 
@@ -118,7 +119,7 @@ def test_the_classic_recipe_matches_pytorch_for_ten_steps(torch, oracles, real_d
     optimizer, their_optimizer = recipe.optimizer(model), torch.optim.Adagrad(twin.parameters(), 1e-4, eps=1e-8)
     photos, losses = Photos(read_dataset(real_data / "toy-cars", "car").split("train"), 224), []
     for samples in itertools.islice(training_batches(photos, partial(recipe.sample, size=224), 10, 0, fill=False), 10):
-        images, truths = model.as_batch([image for image, _ in samples]), [boxes for _, boxes in samples]
+        images, truths = model.inputs(samples), [sample.boxes for sample in samples]
         loss = sum(model.losses(model(images), truths).values())
         expected = oracles.grid_loss(twin(torch.tensor(images)), torch.tensor(np.stack(list(map(encode, truths)))))
         loss.backward(), optimizer.update(), model.cleargrads()

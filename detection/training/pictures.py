@@ -1,7 +1,6 @@
 """The pictures in a run folder."""
 
 import numpy as np
-from PIL import Image
 
 from detection import draw, metrics
 from detection.boxes import Boxes
@@ -13,13 +12,12 @@ from detection.training.validation import Validation
 from minigrad import no_grad, test_mode
 
 SHOWN = 8  # photos on a sheet
-CELL = 400  # pixels
 
 
 def draw_batch(folder: RunFolder, samples: list[Sample], classes: list[str]) -> None:
     """What the model really trains on: the quickest way to see that labels are misread."""
-    pictures = [draw.draw_boxes(*_thumbnail(image, boxes, image.size), classes, False) for image, boxes in samples]
-    draw.sheet(pictures, cell=CELL).save(folder / "augmented.png", compress_level=3)
+    pictures = [draw.draw_boxes(*draw.thumbnail(s.image, s.boxes, s.image.size), classes, False) for s in samples]
+    draw.sheet(pictures).save(folder / "augmented.png", compress_level=3)
 
 
 def draw_results(folder: RunFolder, model: Detector, photos: Photos, result: Validation, conf: float | None) -> None:
@@ -39,9 +37,9 @@ def draw_results(folder: RunFolder, model: Detector, photos: Photos, result: Val
 def _draw_detections(folder: RunFolder, model: Detector, photos: Photos, found: list[Boxes], conf: float) -> None:
     pictures = []
     for index in _spread_over(photos):
-        image, boxes = _thumbnail(photos[index].image, found[index], photos.records[index].size)
+        image, boxes = draw.thumbnail(photos[index].image, found[index], photos.records[index].size)
         pictures.append(draw.draw_boxes(image, boxes[boxes.scores >= conf], model.classes))
-    draw.sheet(pictures, cell=CELL).save(folder / "detections.png", compress_level=3)
+    draw.sheet(pictures).save(folder / "detections.png", compress_level=3)
 
 
 def _draw_worst(folder: RunFolder, classes: list[str], photos: Photos, found: list[Boxes], conf: float) -> None:
@@ -50,30 +48,25 @@ def _draw_worst(folder: RunFolder, classes: list[str], photos: Photos, found: li
     pictures = []
     for index in worst:
         record = photos.records[index]
-        image, boxes = _thumbnail(photos[index].image, found[index], record.size)
+        image, boxes = draw.thumbnail(photos[index].image, found[index], record.size)
         truth = record.boxes.moved(np.divide(image.size, record.size))
         pictures.append(draw.draw_mistakes(image, boxes, truth, classes, conf))
     names = [photos.records[index].image.name for index in worst]
-    draw.sheet(pictures, captions=names, cell=CELL).save(folder / "worst.png", compress_level=3)
+    draw.sheet(pictures, captions=names).save(folder / "worst.png", compress_level=3)
 
 
 def _draw_heatmaps(folder: RunFolder, model: Detector, photos: Photos) -> None:
     pictures = []
-    for image in (photos[index].image for index in _spread_over(photos)):
+    for sample in (photos[index] for index in _spread_over(photos)):
+        image = sample.image
         with no_grad(), test_mode():
-            heat = model.heatmap(model(model.as_batch([model.fit(image)])))
+            heat = model.heatmap(model(model.inputs([sample.resized(model.fit(image))])))
         if heat is None:
             return
-        pictures.append(draw.draw_heatmap(_thumbnail(image, Boxes(), image.size)[0], heat[0]))
-    draw.sheet(pictures, cell=CELL).save(folder / "objectness.png", compress_level=3)
+        pictures.append(draw.draw_heatmap(draw.thumbnail(image, Boxes(), image.size)[0], heat[0]))
+    draw.sheet(pictures).save(folder / "objectness.png", compress_level=3)
 
 
 def _spread_over(photos: Photos) -> list[int]:
     """Photos from all through the set, since neighbours are often alike."""
     return np.linspace(0, len(photos) - 1, min(SHOWN, len(photos))).astype(int).tolist()
-
-
-def _thumbnail(image: Image.Image, boxes: Boxes, size: tuple[int, int]) -> tuple[Image.Image, Boxes]:
-    """The picture at the size of a sheet's cell, with boxes that were in the pixels of `size`."""
-    width, height = (max(1, round(side * CELL / max(size))) for side in size)
-    return image.resize((width, height)), boxes.moved((width / size[0], height / size[1]))

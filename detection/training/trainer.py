@@ -2,30 +2,36 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+import minigrad.functions as F
 from detection.boxes import Boxes
 from detection.data import Dataset
-from detection.data.loader import CACHE_BYTES, Photos, training_batches
+from detection.data.loader import Photos, training_batches
 from detection.errors import InputError
 from detection.metrics import Scores
 from detection.models import Detector, checkpoint
-from detection.training import pictures
+from detection.training import pictures, state
 from detection.training.progress import ProgressBar, quoted, say
 from detection.training.recipes import Recipe
 from detection.training.run_folder import RunFolder
-from detection.training.schedule import Schedule, check_options
-from detection.training.validation import BATCH, Validation, validate
-from minigrad import Variable, as_variable
+from detection.training.schedule import Schedule
+from detection.training.scorer import Scorer
+from detection.training.signals import held_signals
+from minigrad import Variable, as_variable, backend
 from minigrad.optimizers import Optimizer
 
 SAVE_EVERY = 60  # seconds
-MOST_SCORING = 0.3  # of a timed run that one scoring may take
+SAVING_SHARE = 0.1  # of the time, at most; a large model is saved less often
+WEIGHTS_A_SECOND = 20e6  # that go into both checkpoints, with the optimiser's state, on a slow disk
 
 
 class Trainer:
@@ -41,128 +47,157 @@ class Trainer:
         minutes: float | None = None,
         batch: int | None = None,
         seed: int = 0,
+        init: str | Path | None = None,
     ) -> None:
-        check_options(epochs, minutes, batch, seed)
-        self.model, self.recipe, self.folder, self.seed = model, recipe, folder, seed
+        self.model, self.recipe, self.folder, self.seed, self.init = model, recipe, folder, seed, init
         model.single_class = dataset.single_class
-        self.train = Photos(dataset.split("train"), model.size)
-        self.val = Photos(dataset.split("val"), model.size, CACHE_BYTES // 4)
+        self.train = Photos(dataset.split("train"), model.size, propose=model.propose)
+        self.scorer = Scorer(model, dataset.split("val"), folder)
         self.batch = recipe.batch if batch is None else batch
         if epochs is None and minutes is None:
             epochs = recipe.epochs(len(self.train), model.on_gpu)
-        self.steps_an_epoch = math.ceil(len(self.train) / self.batch)
-        self.schedule = Schedule(self.steps_an_epoch, epochs, minutes, time.monotonic())
-        self.step, self.checks_done, self.best, self.saved_at = 0, 0, -math.inf, 0.0
-        self.terms: dict[str, list[float]] = defaultdict(list)  # each step's, in this epoch
-        self.latest: Validation | None = None
+        self.schedule = Schedule(math.ceil(len(self.train) / self.batch), epochs, minutes)
+        data = {split: state.fingerprint(dataset.split(split)) for split in ("train", "val")}
+        self.state = state.State(self.schedule, folder.rows, {}, 0, data)
+        self.files: list[Path] = []  # the photos in this step's batch
+        self.recent: deque[float] = deque(maxlen=20)  # losses
         self.config = {
-            "data": str(dataset.root), "model": model.name, "backbone": model.backbone_name, "classes": model.classes,
-            "size": model.size, "recipe": recipe.name, "epochs": epochs, "minutes": minutes, "batch": self.batch,
-            "single_class": dataset.single_class, "seed": seed, "device": "gpu" if model.on_gpu else "cpu",
+            "data": folder.reference(dataset.source or "."), "model": model.name, "backbone": model.backbone_name,
+            "classes": model.classes, "size": model.size, "recipe": recipe.name, "epochs": epochs, "minutes": minutes,
+            "batch": self.batch, "single_class": dataset.single_class, "seed": seed,
+            "device": "gpu" if model.on_gpu else "cpu", "init": init and folder.reference(init),
         }  # fmt: skip
 
-    def batches(self, optimizer: Optimizer) -> Iterator[tuple[np.ndarray, list[Boxes]]]:
-        """Images (N, 3, H, W) and their true boxes, until the schedule ends."""
+    @property
+    def step(self) -> int:
+        return self.schedule.step
+
+    def batches(self, optimizer: Optimizer) -> Iterator[tuple[Any, list[Boxes]]]:
+        """The model's inputs, which for most are images (N, 3, H, W), and their true boxes, until the schedule ends.
+
+        Earlier weights are loaded only now, since a recipe may change the weights as it makes the optimiser.
+        """
+        if self.folder.resumed and (self.folder / "last.h5").exists():
+            self.resume(optimizer)
+        elif self.init:
+            kept_new = checkpoint.start_from(self.model, self.init)
+            say(f"Starting from {self.init}" + (f", but for {', '.join(kept_new)}: new shapes" if kept_new else ""))
         with self.folder.claimed(self.config):
             self.begin()
-            yield from self.steps(optimizer)
+            with held_signals() as stop:
+                try:
+                    yield from self.steps(optimizer, stop)
+                except BaseException as error:
+                    if stop or isinstance(error, OSError):  # a second Ctrl-C, or a full disk
+                        self.say_how_to_go_on()
+                    raise
+                if stop:
+                    self.say_how_to_go_on(f"Saved step {self.step}, in epoch {self.schedule.epoch}. ")
 
-    def steps(self, optimizer: Optimizer) -> Iterator[tuple[np.ndarray, list[Boxes]]]:
-        peak, progress = optimizer.lr, 0.0
+    def steps(self, optimizer: Optimizer, stop: list[int]) -> Iterator[tuple[Any, list[Boxes]]]:
+        schedule, peak = self.schedule, optimizer.lr
+        if schedule.progress >= 1:
+            return
         augment = partial(self.recipe.sample, size=self.model.size)
+        loader = training_batches(
+            self.train, augment, self.batch, self.seed, self.recipe.fills_batches, start=self.step
+        )
         with ProgressBar() as bar:
-            for samples in training_batches(self.train, augment, self.batch, self.seed, self.recipe.fills_batches):
+            bar.n = bar.last_print_n = bar.initial = schedule.progress
+            for samples in loader:
                 if self.step == 0:
                     pictures.draw_batch(self.folder, samples, self.model.classes)
-                optimizer.lr = peak * self.recipe.lr_factor(self.step, progress)
-                yield self.model.as_batch([sample.image for sample in samples]), [sample.boxes for sample in samples]
-                self.step += 1
-                progress = self.schedule.progress(self.step)
-                bar.show(progress, self.status())
-                self.after_step(progress, optimizer.lr)
-                if progress >= 1:
+                optimizer.lr = peak * schedule.next_rate(self.recipe.lr_factor(self.step, schedule.progress))
+                self.model.rng, self.files = np.random.default_rng([self.seed, 2, self.step]), samples.files
+                yield self.model.inputs(samples), [sample.boxes for sample in samples]
+                schedule.advance()
+                if self.step % schedule.steps_an_epoch == 0 or schedule.progress >= 1:
+                    self.end_epoch(optimizer.lr)
+                ends = bool(stop) or schedule.progress >= 1
+                if ends or self.step == schedule.steps_an_epoch or schedule.elapsed() > self.next_save:
+                    self.save(optimizer)
+                self.show(bar)
+                if ends:
                     return
 
     def total(self, terms: dict[str, Variable]) -> Variable:
         """Record a step's loss terms and return their sum. One that is not finite stops the run before the update."""
-        for name, term in terms.items():
-            if not math.isfinite(value := float(term)):
-                raise InputError(f"training stopped at step {self.step + 1}: the {name} loss is {value}")
-            self.terms[name].append(value)
+        together = F.concat([term.reshape(1) for term in terms.values()], 0)  # so that a step waits for a GPU once
+        values = backend.to_cpu(together.data).tolist()
+        for name, value in zip(terms, values):
+            if not math.isfinite(value):
+                photos = ", ".join(dict.fromkeys(file.name for file in self.files))
+                raise InputError(f"training stopped at step {self.step + 1}: the {name} loss is {value} on {photos}")
+            self.state.sums[name] = self.state.sums.get(name, 0.0) + value
+        self.state.summed += 1
+        self.recent.append(sum(values))
         return as_variable(sum(terms.values()))
 
     def finish(self, conf: float | None = None) -> Scores:
         """Draw the pictures, with boxes from `conf` or else the best threshold, and print the scores."""
-        assert self.latest is not None, "finish() comes after the loop over batches()"
-        pictures.draw_results(self.folder, self.model, self.val, self.latest, conf)
-        scores = self.latest.scores
-        print(f"AP50 {scores.ap50:.3f}, AP {scores.ap:.3f} on {len(self.val)} photos that it did not train on")
+        photos, latest = self.scorer.photos, self.scorer.latest or self.scorer.score(self.schedule)
+        pictures.draw_results(self.folder, self.model, photos, latest, conf)
+        print(
+            f"AP50 {latest.scores.ap50:.3f}, AP {latest.scores.ap:.3f} on {len(photos)} photos that it did not train on"
+        )
         say(f"Checkpoints and pictures are in {self.folder.path}")
-        say(f"Next: minidet predict {quoted(self.folder.path / 'best.h5')} {quoted(self.val.records[0].image)}")
-        return scores
+        say(f"Next: minidet predict {quoted(self.folder.path / 'best.h5')} {quoted(photos.records[0].image)}")
+        return latest.scores
+
+    def resume(self, optimizer: Optimizer) -> None:
+        saved = state.load(self.folder / "last.h5", self.model, optimizer)
+        self.schedule.go_on_from(saved.schedule)
+        self.folder.rows += saved.rows
+        self.state.sums, self.state.summed = saved.sums, saved.summed
+        for split, now in self.state.data.items():
+            if now != (then := saved.data.get(split)):
+                say(f"The {split} photos or labels have changed: going on with the new ones ({now}; it was {then})")
+        if self.schedule.progress < 1:
+            say(f"Resuming after step {self.step}, with {self.schedule.progress:.0%} done")
+        else:
+            say(f"This run is finished. For more, add --epochs N with N above {self.schedule.epoch}")
 
     def begin(self) -> None:
-        unit = "epoch" if self.config["epochs"] else "minute"
-        count = self.config[f"{unit}s"]
+        epochs, minutes = self.schedule.epochs, self.schedule.minutes
+        count, unit = (epochs, "epoch") if epochs else (minutes, "minute")
         length = f"{count:g} {unit}{'' if count == 1 else 's'}"
         photos = f"{len(self.train)} photos at {self.model.size} px"
-        say(f"Training {self.model.name} on {photos} for {length}; {len(self.val)} others score it")
+        if self.schedule.progress < 1:
+            say(f"Training {self.model.name} on {photos} for {length}; {len(self.scorer.photos)} others score it")
         for warning in self.model.warnings(self.train.records):
             say(warning)
-        if self.config["minutes"]:
-            self.schedule.begin(scoring_seconds=self.time_scoring())
-        else:
-            self.schedule.begin(scoring_steps=len(self.val) / self.batch / 3)  # a step is about three forward passes
+        scoring_seconds = self.scorer.fit_into(self.schedule.length) if minutes else 0
+        self.scorer.recall_best()
+        weights = sum(param.size for param in self.model.params() if param.data is not None)
+        scoring_steps = len(self.scorer.photos) / self.batch / 3  # a step is about three forward passes
+        self.schedule.begin(scoring_seconds, scoring_steps, saving_seconds=weights / WEIGHTS_A_SECOND)
+        self.next_save = self.schedule.elapsed() + SAVE_EVERY
 
-    def time_scoring(self) -> float:
-        """Seconds that one scoring will take. If that would eat up a short run, fewer photos are scored."""
-        probe = Photos(self.val.records[:BATCH], self.model.size)
-        validate(self.model, Photos(probe.records[:1], self.model.size))  # the first call draws weights and is slow
-        start = time.monotonic()
-        validate(self.model, probe)
-        each = (time.monotonic() - start) / len(probe)
-        affordable = max(BATCH, int(MOST_SCORING * self.schedule.seconds / max(each, 1e-6)))
-        if affordable < len(self.val):
-            say(f"There is time to score only {affordable} of them; `minidet eval` scores all")
-            chosen = np.linspace(0, len(self.val) - 1, affordable).astype(int)
-            self.val = Photos([self.val.records[index] for index in chosen], self.model.size, self.val.room)
-        return each * len(self.val)
-
-    def after_step(self, progress: float, lr: float) -> None:
-        if self.step == 10 and self.config["epochs"] and progress < 1:
-            say(f"This will take about {tqdm.format_interval(self.schedule.elapsed() / progress)}")
-        if self.step % self.steps_an_epoch == 0 or progress >= 1:
-            self.end_epoch(progress, lr)
-        if progress >= 1 or self.step == self.steps_an_epoch or self.schedule.elapsed() > self.saved_at + SAVE_EVERY:
-            self.save("last.h5")
-            self.saved_at = self.schedule.elapsed()
-
-    def end_epoch(self, progress: float, lr: float) -> None:
-        means = {f"train_{name}": float(np.mean(values)) for name, values in self.terms.items()}
-        row = {"epoch": self.epoch, "step": self.step, "minutes": self.schedule.elapsed() / 60, "lr": lr}
+    def end_epoch(self, lr: float) -> None:
+        schedule = self.schedule
+        means = {f"train_{name}": total / self.state.summed for name, total in self.state.sums.items()}
+        row = {"epoch": schedule.epoch, "step": self.step, "minutes": schedule.elapsed() / 60, "lr": lr}
         row |= {"train_loss": sum(means.values())} | means
-        self.terms.clear()
-        if progress * self.schedule.checks >= self.checks_done or progress >= 1:
-            self.checks_done = int(progress * self.schedule.checks) + 1
-            row |= self.score()
+        self.state.sums, self.state.summed = {}, 0
+        if schedule.scoring_is_due():
+            schedule.scored_at, result = schedule.progress, self.scorer.score(schedule)
+            row |= {"val_loss": result.loss, "ap50": result.scores.ap50, "ap": result.scores.ap}
         self.folder.add_row(row)
 
-    def score(self) -> dict[str, float]:
-        self.latest = validate(self.model, self.val)
-        scores = self.latest.scores
-        self.model.threshold = scores.threshold
-        if scores.ap50 + scores.ap >= self.best:  # AP50 alone stops rising long before the boxes stop improving
-            self.best = scores.ap50 + scores.ap
-            self.save("best.h5")
-        return {"val_loss": self.latest.loss, "ap50": scores.ap50, "ap": scores.ap}
+    def save(self, optimizer: Optimizer) -> None:
+        start = self.schedule.seconds = self.schedule.elapsed()
+        state.save(self.folder / "last.h5", self.model, optimizer, self.state)
+        self.next_save = start + max(SAVE_EVERY, (self.schedule.elapsed() - start) / SAVING_SHARE)
 
-    def save(self, name: str) -> None:
-        checkpoint.save(self.folder / name, self.model, epoch=self.epoch, step=self.step)
+    def show(self, bar: ProgressBar) -> None:
+        schedule, latest = self.schedule, self.scorer.latest
+        status = f"epoch {schedule.epoch}, loss {sum(self.recent) / max(len(self.recent), 1):.3f}"
+        bar.show(schedule.progress, status + (f", AP50 {latest.scores.ap50:.3f}" if latest else ""))
+        if self.step == schedule.first_step + 10 and schedule.epochs and schedule.progress < 1:
+            seconds = (time.monotonic() - schedule.began) / 10 * (schedule.length - schedule.first_step)
+            say(f"This will take about {tqdm.format_interval(seconds)}")
 
-    @property
-    def epoch(self) -> int:
-        return math.ceil(self.step / self.steps_an_epoch)
-
-    def status(self) -> str:
-        loss = sum(np.mean(values[-20:]) for values in self.terms.values())
-        return f"epoch {self.epoch}, loss {loss:.3f}" + (f", AP50 {self.latest.scores.ap50:.3f}" if self.latest else "")
+    def say_how_to_go_on(self, first: str = "") -> None:
+        with suppress(OSError):  # the terminal may be gone
+            if (self.folder / "results.csv").exists() or (self.folder / "last.h5").exists():
+                say(f"{first}To go on: minidet train --resume {quoted(self.folder.path)}")

@@ -165,12 +165,13 @@ def test_validation_photos_without_boxes_are_refused(scenes, tmp_path):
 
 @pytest.mark.parametrize("step_seconds", [0.1, 7])
 def test_a_timed_schedule_ends_in_time_to_score(monkeypatch, step_seconds):
-    now = 10.0
+    now = 0.0
     monkeypatch.setattr(schedule, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now)}))
-    timed, step = schedule.Schedule(5, None, 2, started=0), 0
+    timed, now = schedule.Schedule(5, None, 2), 10.0
     timed.begin(scoring_seconds=4)
-    while timed.progress(step) < 1:
-        now, step = now + step_seconds, step + 1
+    while timed.progress < 1:
+        now += step_seconds
+        timed.advance()
     assert 100 < now < 120 - 4
 
 

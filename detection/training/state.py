@@ -1,0 +1,102 @@
+"""What `last.h5` holds besides a detector, so that a run can go on as if it had never stopped.
+
+No generator's state is among it: all that is random in a step follows from the seed and the step's number.
+"""
+
+import hashlib
+import math
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detection.data.records import Record
+from detection.errors import InputError
+from detection.models import Detector, checkpoint
+from detection.training.schedule import Schedule, check_options
+from minigrad import WeightsError, backend, serializers
+from minigrad.optimizers import Optimizer
+
+
+@dataclass
+class State:
+    schedule: Schedule
+    rows: list[dict[str, float]]  # of results.csv
+    sums: dict[str, float]  # of each loss term, over this epoch's steps so far
+    summed: int  # those steps
+    data: dict[str, str]  # each split's fingerprint
+
+
+def fingerprint(records: list[Record]) -> str:
+    """It changes if a photo or a label does, but not if the files are moved."""
+    digest = hashlib.sha256()
+    for record in records:
+        digest.update(record.digest + repr([column.tolist() for column in vars(record.boxes).values()]).encode())
+    return f"{len(records)} photos, sum {digest.hexdigest()[:12]}"
+
+
+def save(path: Path, model: Detector, optimizer: Optimizer, state: State) -> None:
+    columns = list(state.rows[0]) if state.rows else []
+    arrays = {"results": np.array([[row.get(column, math.nan) for column in columns] for row in state.rows])}
+    updates = {name: optimizer.steps[param] for name, param in model.named_params().items() if param in optimizer.steps}
+    for name, param in model.named_params().items():
+        arrays |= {f"optimizer/{name}/{index}": array for index, array in enumerate(optimizer.states.get(param, []))}
+    training = {
+        "schedule": asdict(state.schedule), "columns": columns, "sums": state.sums, "summed": state.summed,
+        "data": state.data, "updates": updates,
+    }  # fmt: skip
+    checkpoint.save(path, model, arrays, epoch=state.schedule.epoch, step=state.schedule.step, training=training)
+
+
+def load(path: Path, model: Detector, optimizer: Optimizer) -> State:
+    """Fill in the model and the optimiser, and return the rest."""
+    notes = checkpoint.read_notes(path)
+    checkpoint.load_into(model, path, notes)
+    try:
+        arrays, training = serializers.read_state(path), notes["training"]
+        _fill_optimizer(optimizer, model, training["updates"], arrays)
+        rows = [_row(training["columns"], values) for values in arrays["results"].tolist()]
+        sums = {name: float(value) for name, value in training["sums"].items()}
+        return State(_schedule(training["schedule"]), rows, sums, _count(training["summed"]), dict(training["data"]))
+    except WeightsError as error:
+        raise InputError(str(error)) from error
+    except (InputError, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"{path}: the state of its run makes no sense ({error!r}); --init takes its weights"
+        ) from error
+
+
+def _fill_optimizer(optimizer: Optimizer, model: Detector, updates: dict[str, int], arrays: dict[str, Any]) -> None:
+    params = model.named_params()
+    for name, count in updates.items():
+        param = params[name]
+        optimizer.steps[param], optimizer.states[param] = _count(count), []
+        for index in range(optimizer.state_size):
+            array = arrays.pop(f"optimizer/{name}/{index}")
+            if array.shape != param.shape or not np.isfinite(array).all():
+                raise ValueError(f"the optimiser's state for {name}")
+            kept = backend.array_module(param.data).zeros_like(param.data)  # in the weights' order in memory
+            kept += backend.beside(array, kept)
+            optimizer.states[param].append(kept)
+
+
+def _row(columns: list[str], values: list[float]) -> dict[str, float]:
+    row = {str(column): value for column, value in zip(columns, values, strict=True) if not math.isnan(value)}
+    return row | {"epoch": int(row["epoch"]), "step": int(row["step"])}
+
+
+def _schedule(saved: dict[str, Any]) -> Schedule:
+    check_options(saved["epochs"], saved["minutes"], saved["steps_an_epoch"], None)
+    shares = {field.name: float(saved[field.name]) for field in fields(Schedule) if field.type is float}
+    seconds = shares.pop("seconds")
+    if not (0 <= seconds < 1e9 and all(-1 <= share <= 1 for share in shares.values()) and shares["changed_at"] < 1):
+        raise ValueError("the schedule")
+    steps_an_epoch, step = _count(saved["steps_an_epoch"]), _count(saved["step"])
+    return Schedule(steps_an_epoch, saved["epochs"], saved["minutes"], step, seconds, **shares)
+
+
+def _count(value: Any) -> int:
+    if not (isinstance(value, int) and 0 <= value < 2**53):
+        raise ValueError(f"{value} is not a count")
+    return value
