@@ -64,7 +64,7 @@ class Sigmoid(Op):
     reads_output = True
 
     def forward(self, x: Array) -> Array:
-        return elementwise.apply(_sigmoid, x, chunk=2 * CHUNK)
+        return elementwise.apply(_sigmoid, x, chunk=CHUNK)
 
     def backward(self, gy: Variable) -> Variable:
         return fused(lambda y, gy: gy * sigmoid_slope(y), self.output(), gy)

@@ -11,7 +11,7 @@ from minigrad.kernels import memory, threads
 
 # All in elements.
 CHUNK = 1 << 16  # for work of many passes, which should find it in the cache
-PIECE = 1 << 19  # for work of one pass; with less, threads queue for the GIL. Anything smaller is not shared at all
+PIECE = 1 << 18  # for work of one pass; with less, threads queue for the GIL
 
 
 def memory_order(x: Array) -> list[int]:
@@ -50,13 +50,13 @@ def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = PIE
 
 
 def _worth_sharing(array: Array, most: int) -> bool:
-    return array.size >= max(most, 2 * CHUNK) and not backend.on_gpu(array)
+    return array.size >= 2 * most and not backend.on_gpu(array)
 
 
 def each_chunk(work: Callable[..., Any], *arrays: Array, chunk: int = PIECE) -> list[Any]:
     """Call `work` on matching chunks of the arrays, which broadcast to the first. Its results, in order."""
     first = arrays[0]
-    if not _worth_sharing(first, chunk) and not backend.on_gpu(first):
+    if first.size < CHUNK and not backend.on_gpu(first):
         return [work(*arrays)]
     order, widen = memory_order(first), backend.array_module(first).broadcast_to
     views = [(a if a.shape == first.shape else widen(a, first.shape)).transpose(order) for a in arrays]

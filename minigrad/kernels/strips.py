@@ -10,23 +10,24 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from minigrad.kernels import elementwise, memory, sums, threads
+from minigrad.kernels import elementwise, memory, panels, sums, threads
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
 FEW_CHANNELS = 8
 STRIP = 1 << 18  # elements that a strip reads and writes
+WORTH_A_THREAD = 1 << 24  # multiplications
 LONG_PRODUCT = 400  # pixels; with fewer, a product spends its time reading the filters
 
 
 def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
     patches, filters = _patches(x, window), to_hwck(w).reshape(-1, len(w))
     y = memory.empty((*patches.shape[:3], len(w)), x.dtype)
-    bias = None if b is None else np.tile(b, y.shape[1] * y.shape[2])  # NumPy is quick along long rows only
+    bias = None if b is None else b[None].repeat(y.shape[1] * y.shape[2], 0)  # NumPy is quick along long rows only
 
     def work(rows: slice) -> None:
-        np.matmul(_matrix(patches[rows]), filters, out=y[rows].reshape(-1, len(w)))
+        panels.multiply(_matrix(patches[rows])[None], filters[None, None], y[rows].reshape(1, -1, len(w)))
         if bias is not None:
-            y.reshape(len(y), -1)[rows] += bias
+            y.reshape(len(y), -1)[rows] += bias.ravel()
 
     threads.run(work, _strips(y.shape, len(filters)))
     return from_hwnc(y)
@@ -84,13 +85,22 @@ def _matrix(patches: np.ndarray) -> np.ndarray:
     """Some rows of `_patches` as a matrix (pixels, kh·kw·C). A plain 1×1 convolution needs no copy."""
     if not patches.flags.c_contiguous:
         copy = memory.scratch("patches", patches.shape, patches.dtype)
-        copy[:] = patches
+        _whole_runs(copy, patches)[:] = _whole_runs(patches, patches)
         patches = copy
     return patches.reshape(math.prod(patches.shape[:3]), -1)
+
+
+def _whole_runs(array: np.ndarray, patches: np.ndarray) -> np.ndarray:
+    """If each row of a window is one run of memory, `array` with such a row as one element, to be copied at once."""
+    *_, columns, channels = patches.shape
+    if patches.strides[-2:] != (channels * patches.itemsize, patches.itemsize):
+        return array
+    return array.reshape(*array.shape[:-2], -1).view(f"V{columns * channels * patches.itemsize}")
 
 
 def _strips(shape: tuple[int, ...], depth: int) -> list[slice]:
     """Strips of an output (OH, OW, N, K), each of whose pixels is a product with `depth` numbers."""
     rows, columns, n, k = shape
     pixels = max(LONG_PRODUCT, STRIP // (depth + k))
-    return threads.split(rows, -(-pixels // (columns * n)), threads.count())
+    workers = min(threads.count(), 1 + math.prod(shape) * depth // WORTH_A_THREAD)
+    return threads.split(rows, -(-pixels // (columns * n)), workers)

@@ -12,7 +12,11 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+import numpy as np
+
 Job = TypeVar("Job")
+
+BUFFER = 1024  # elements; NumPy copies rows that are shorter than its buffer before it works on them
 
 _turn = threading.Lock()  # BLAS's thread count belongs to the whole process, so callers take turns with the cores
 
@@ -62,13 +66,16 @@ def count() -> int:
         return min([_cores(), *[library.get_num_threads() for library in blas().lib_controllers]])
 
 
-def run(work: Callable[[Job], Any], jobs: Sequence[Job]) -> list[Any]:
-    """`[work(job) for job in jobs]`, on all threads. Inside a job it is just that loop."""
+def run(work: Callable[[Job], Any], jobs: Sequence[Job], alone: bool = False) -> list[Any]:
+    """`[work(job) for job in jobs]`, on all threads, or `alone` if it would be done before another had woken.
+
+    Inside a job it is just that loop.
+    """
     if inside_job():
         return [work(job) for job in jobs]
     results: list[Any] = [None] * len(jobs)
     waiting, errors = deque((work, job, results, index) for index, job in enumerate(jobs)), list[BaseException]()
-    at_work = [threading.Lock() for _ in range(min(count(), len(jobs)) - 1)]
+    at_work = [threading.Lock() for _ in range(0 if alone else min(count(), len(jobs)) - 1)]
     with _turn, blas().limit(limits=1):
         try:
             for number, lock in enumerate(at_work):
@@ -86,6 +93,7 @@ def run(work: Callable[[Job], Any], jobs: Sequence[Job]) -> list[Any]:
 def _work_through(waiting: deque) -> None:
     """Whoever is free takes the next job, so a core that is busy elsewhere delays nobody."""
     _this_thread.busy = True
+    buffer = np.setbufsize(BUFFER)
     try:
         while True:
             try:
@@ -94,6 +102,7 @@ def _work_through(waiting: deque) -> None:
                 return
             results[index] = work(job)
     finally:
+        np.setbufsize(buffer)
         _this_thread.busy = False
         waiting.clear()  # after an error or Ctrl-C, leave nothing for the others
 

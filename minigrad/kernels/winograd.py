@@ -26,7 +26,8 @@ WIDE = 256 * 128  # C·K from which the transformed filters outgrow the cache
 SMALL_BLOCK = 128  # tiles, at least, in a block that one thread works on
 LARGE_BLOCK = 1 << 24  # elements in the transformed tiles of a block that all threads work on
 FEW_TILES = 3 << 20  # elements in transformed tiles that can stay in the cache that the cores share
-JOB = 1 << 25  # multiplications that are worth a turn at the GIL
+BRIEF = 1 << 19  # elements that one thread transforms in less time than it takes to share them out
+JOB = 1 << 26  # multiplications that are worth a turn at the GIL
 
 
 def suits(window: Window) -> bool:
@@ -100,12 +101,11 @@ class Filters:
         self.whole = None
         if whole or self.plain.shape[1] < threads.count():
             whole_ = memory.empty((len(matrix), *self.plain.shape[1:]), w.dtype)
-            self.each_panel(lambda j: self.transform(j, whole_[:, j]))
+            threads.run(lambda j: self.transform(j, whole_[:, j]), range(whole_.shape[1]), whole_.size < BRIEF)
             self.whole, self.plain = whole_, None
 
     def each_panel(self, work: Callable[[int], None]) -> None:
-        jobs = range(self.plain.shape[1])
-        work(0) if len(jobs) == 1 else threads.run(work, jobs)
+        threads.run(work, range(self.plain.shape[1]))
 
     def transform(self, panel: int, out: np.ndarray) -> None:
         _mix(self.matrix, np.ascontiguousarray(self.plain[:, panel]), out)
@@ -168,12 +168,12 @@ class Plan:
         filters.multiply(v, products)
         if b is not None:
             products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
-        threads.run(lambda part: tiles.collect(part[1], self.AT, part[0], y), self.by_run(products, block))
+        threads.run(lambda part: tiles.collect(part[1], self.AT, part[0], y), self.by_run(products, block), products.size < BRIEF)
 
     def spread(self, name: str, x: np.ndarray, t: np.ndarray, pad: Pair, block: list[Run]) -> np.ndarray:
         """The block's tiles of x, transformed by t, as (a·a, tiles·N, C)."""
         out = self.buffer(name, block, x.shape[3])
-        threads.run(lambda part: tiles.spread(x, t, self.m, pad, *part), self.by_run(out, block))
+        threads.run(lambda part: tiles.spread(x, t, self.m, pad, *part), self.by_run(out, block), out.size < BRIEF)
         return out
 
     def buffer(self, name: str, block: list[Run], channels: int) -> np.ndarray:
