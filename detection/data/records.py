@@ -104,11 +104,11 @@ class Dataset:
         return [name for name in SPLITS if any(record.split == name for record in self.records)]
 
     def split(self, name: str) -> list[Record]:
-        """The photos of one split. Where there are no validation photos, the test photos serve as such."""
+        """The photos of one split, or "all". Where there are no validation photos, the test photos serve as such."""
         wanted = SPLIT_SPELLINGS.get(name.lower(), name.lower())
         if wanted == "val" and "val" not in self.splits:
             wanted = "test"
-        if wanted not in self.splits:
+        if not (records := [record for record in self.records if wanted in (record.split, "all")]):
             there_are = ", ".join(self.splits) or "none"
             raise InputError(f"{self.root or 'the dataset'}: no usable photos in split {name!r}; splits: {there_are}")
-        return [record for record in self.records if record.split == wanted]
+        return records

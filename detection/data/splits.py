@@ -40,7 +40,7 @@ def read_given_splits(folder: Folder, entries: list[Entry], problems: list[Probl
         entry.split = min(splits, key=PRECEDENCE.index, default="")
         if "train" in splits and entry.split != "train":
             problems.append(
-                Problem(entry.image, f"is listed in train and in {entry.split}; left out of train", Kind.SPLIT)
+                Problem(entry.image, f"is listed in train and in {entry.split}; not trained on", Kind.SPLIT)
             )
 
 
@@ -83,7 +83,7 @@ def photos_in(source: Path, labelled: Folder, problems: list[Problem]) -> list[P
         problems.append(Problem(source, cannot_read(error)))
         return []
     photos = []
-    for row, line in {row: line for line, row in rows.items()}.items():
+    for row, line in {row: line for line, row in rows.items()}.items():  # a repeated row counts once
         path = written_path(row)
         name = path.name if labelled.has_photo(path.name) else PRESENCE_MARK.sub("", path.name)
         try:

@@ -29,8 +29,11 @@ def read(folder: Folder) -> Labels:
     names_in = find_names(folder, labels.problems)
     if labels.problems and not names_in:  # the class names cannot be read, so the ids mean nothing
         return labels
+    sources = list(names_in)
+    if all(names == names_in[sources[0]] for names in names_in.values()):  # a copy in each of a thousand folders
+        del sources[1:]
     source_for = {
-        parent: min(names_in, key=lambda source: distance(source.parent, parent), default=folder.root)
+        parent: min(sources, key=lambda source: distance(source.parent, parent), default=folder.root)
         for parent in dict.fromkeys(file.parent for file in files)
     }
     poses = any("kpt_shape" in read_yaml(source) for source in names_in if source.suffix.lower() in YAML_SUFFIXES)
@@ -47,9 +50,7 @@ def read(folder: Folder) -> Labels:
             labels.problems.append(Problem(source, f"differs from {next(iter(used))}, which is used", Kind.CLASS))
     if not names_in:
         labels.classes = sorted({item.name for entry in labels.entries for item in entry.objects}, key=int)
-        labels.problems.append(
-            Problem(folder.root, "no classes.txt or data.yaml has names, so classes are named by id", Kind.CLASS)
-        )
+        labels.problems.append(Problem(folder.root, "classes are named by id, for want of a classes.txt", Kind.CLASS))
     return labels
 
 

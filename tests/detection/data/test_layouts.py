@@ -166,7 +166,7 @@ def test_the_voc_kit_with_trainval_test_and_masks(tmp_path):
     files |= {"Annotations/a.xml": CAR, "Annotations/b.xml": CAR}
     dataset = read(tmp_path, "JPEGImages/a.jpg", "JPEGImages/b.jpg", "SegmentationClass/a.png", files=files)
     assert splits(dataset) == {"JPEGImages/a.jpg": "train", "JPEGImages/b.jpg": "test"}
-    assert dataset.split("val") == dataset.split("test")
+    assert dataset.split("val") == dataset.split("test") and dataset.split("all") == dataset.records
     assert_problems(dataset, ("a.png", "no labels"))
 
 
@@ -232,6 +232,13 @@ def test_a_label_without_a_photo_is_not_taken_for_a_list(tmp_path):
 def test_a_split_that_data_yaml_names_in_vain_is_reported(tmp_path):
     files = {"a.txt": ROW, "data.yaml": f"train: .\nval: {'x' * 300}/held.txt\ntest: gone\nnames: [car]"}
     assert_problems(read(tmp_path, "a.jpg", files=files), ("data.yaml", "`val`", "held.txt", "not here"))
+
+
+def test_a_stale_filename_that_is_now_another_photo_s(tmp_path):
+    files = {"a.xml": voc(voc_object("bus"), extra="<filename>b.jpg</filename>"), "b.xml": CAR}
+    dataset = read(tmp_path, "a.jpg", "b.jpg", files=files)
+    assert_problems(dataset)
+    assert objects(dataset) == [("bus", BOX), ("car", BOX)]
 
 
 def test_two_photos_of_one_name_need_a_file_name(tmp_path):
