@@ -20,6 +20,7 @@ class CenterRecipe(Recipe):
     name, batch = "center", 8
     lr, backbone_lr, head_lr, weight_decay, frozen_stages = 2e-3, 0.15, 4.0, 0.05, 2
     crop, zoom, mosaic, colour = 0.8, 1.4, 0.5, 0.2
+    whole = 0.7  # an object that a window cuts to less than this is taught neither as one nor as background
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         model.backbone.freeze_stages(self.frozen_stages)
@@ -35,7 +36,7 @@ class CenterRecipe(Recipe):
 
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
         def view(canvas: tuple[int, int]) -> Sample:
-            return augment.random_view(draw(), rng, canvas, size, self.zoom)
+            return augment.random_view(draw(), rng, canvas, size, self.zoom, self.whole)
 
         side = max(64, round(size * self.crop / 32) * 32)  # a crop costs less than the whole, and has less padding
         sample = augment.mosaic(view, rng, side) if rng.random() < self.mosaic else view((side, side))
