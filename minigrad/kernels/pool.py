@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from minigrad.backend import Array, array_module
 from minigrad.kernels import elementwise
 from minigrad.kernels.windows import Pair, Region, Window, from_hwnc, to_hwnc
 
-Part = tuple[Region, Array, Array | None]  # some pixels, their values, and a mask of those that count
+Part = tuple[Region, Array]  # some pixels, and what to add to them
 
 
 def maximum(x: Array, window: Window) -> Array:
@@ -39,24 +41,32 @@ def _combine(combine: Callable[..., Array], start: float, x: Array, positions: P
 def spread(y: Array, image: Pair, window: Window) -> Array:
     """The reverse of `total`: each value is added to all the pixels of its window."""
     y = to_hwnc(y)
-    if window == Window(window.size, window.size) and image == (len(y) * window.size[0], y.shape[1] * window.size[1]):
-        blocks = (len(y), window.size[0], y.shape[1], window.size[1], *y.shape[2:])
-        repeated = array_module(y).broadcast_to(y[:, None, :, None], blocks)
-        return from_hwnc(elementwise.copy(repeated, range(6)).reshape(*image, *y.shape[2:]))
+    if _tiles(window):
+        return _fill_tiles(lambda rows, out: array_module(y).copyto(out, y[rows, None, :, None]), y, image, window)
 
     def parts(rows: slice) -> Iterator[Part]:
-        return ((pixels, y[rows][outputs], None) for _, outputs, pixels in window.taps(image, rows, y.shape[1]))
+        return ((pixels, y[rows][outputs]) for _, outputs, pixels in window.taps(image, rows, y.shape[1]))
 
     return _scatter(parts, y, image, window)
 
 
 def to_winners(values: Array, x: Array, y: Array, window: Window) -> Array:
     """Add each window's value to the pixel of x that gave its maximum y."""
-    values, x, y = to_hwnc(values), to_hwnc(x), to_hwnc(y)
+    xp, values, x, y = array_module(x), to_hwnc(values), to_hwnc(x), to_hwnc(y)
+
+    def fill(rows: slice, out: Array) -> None:
+        won = _as_tiles(x, y, window)[rows] == y[rows, None, :, None]
+        claimed = won[:, 0, :, 0].copy()
+        for i, j in list(np.ndindex(window.size))[1:]:
+            xp.greater(won[:, i, :, j], claimed, out=won[:, i, :, j])  # a tie goes to the first place
+            claimed |= won[:, i, :, j]
+        xp.multiply(values[rows, None, :, None], won, out=out)
 
     def parts(rows: slice) -> Iterator[Part]:
-        return ((pixels, values[rows][outputs], won) for outputs, pixels, won in _winners(x, y, window, rows))
+        return ((pixels, values[rows][outputs] * won) for outputs, pixels, won in _winners(x, y, window, rows))
 
+    if _tiles(window):
+        return _fill_tiles(fill, values, x.shape[:2], window)
     return _scatter(parts, values, x.shape[:2], window)
 
 
@@ -81,20 +91,30 @@ def _winners(x: Array, y: Array, window: Window, rows: slice) -> Iterator[tuple[
 
 def _scatter(parts: Callable[[slice], Iterator[Part]], y: Array, image: Pair, window: Window) -> Array:
     """An image that is the sum of `parts(rows)` over all rows of y."""
-    xp, shape = array_module(y), (*image, *y.shape[2:])
-    tiled = window == Window(window.size, window.size)  # then no pixel is in two windows, and there is nothing to add
-    x = elementwise.empty(shape, y) if tiled else elementwise.zeros(shape, y)
-    if tiled:
-        x[len(y) * window.size[0] :] = x[:, y.shape[1] * window.size[1] :] = 0  # the rim that no window reaches
+    x = elementwise.zeros((*image, *y.shape[2:]), y)
 
     def work(rows: slice) -> None:
-        for pixels, values, mask in parts(rows):
-            if not tiled:
-                x[pixels] += values if mask is None else values * mask
-            elif mask is None:
-                x[pixels] = values
-            else:
-                xp.multiply(values, mask, out=x[pixels])
+        for pixels, values in parts(rows):
+            x[pixels] += values
 
-    elementwise.share(work, len(y), x, overlap=(window.size[0] - 1) // window.stride[0])
+    elementwise.share(work, len(y), x, 2 * elementwise.PIECE, overlap=(window.size[0] - 1) // window.stride[0])
+    return from_hwnc(x)
+
+
+def _tiles(window: Window) -> bool:
+    """Whether the windows lie side by side. Then no pixel is in two, and all places can be written in one pass."""
+    return window == Window(window.size, window.size)
+
+
+def _as_tiles(x: Array, y: Array, window: Window) -> Array:
+    """A view (rows, kh, columns, kw, N, C) of the window of x for each output in y."""
+    (rows, columns, *rest), (height, width) = y.shape, window.size
+    return x[: rows * height, : columns * width].reshape(rows, height, columns, width, *rest)
+
+
+def _fill_tiles(fill: Callable[[slice, Array], None], y: Array, image: Pair, window: Window) -> Array:
+    """An image whose windows, for some rows of y at a time, are written by `fill(rows, windows)`."""
+    x = elementwise.empty((*image, *y.shape[2:]), y)
+    x[len(y) * window.size[0] :] = x[:, y.shape[1] * window.size[1] :] = 0  # the rim that no window reaches
+    elementwise.share(lambda rows: fill(rows, _as_tiles(x, y, window)[rows]), len(y), x)
     return from_hwnc(x)
