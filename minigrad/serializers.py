@@ -12,6 +12,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -47,15 +48,46 @@ def save_arrays(
     notes: dict[str, Any] | None = None,
     state: Mapping[str, Any] | None = None,
 ) -> None:
+    """Write the whole file or nothing. It is done on another thread, where Ctrl-C cannot make a write fail."""
+    with whole_file(path) as stream, ThreadPoolExecutor(1) as thread:
+        thread.submit(_write, _Forgiving(stream), {"weights": weights, "state": state or {}}, notes or {}).result()
+
+
+class _Forgiving:
+    """A stream that keeps its first error to itself. HDF5 cannot close a file after a failed write, and crashes."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.stream = stream
+        self.error: Exception | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        def call(*arguments: Any) -> Any:
+            try:
+                return getattr(self.stream, name)(*arguments)
+            except (OSError, ValueError) as error:
+                self.error = self.error or error
+                return 0
+
+        return call
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+
+def _write(stream: _Forgiving, groups: dict[str, Mapping[str, Any]], notes: dict[str, Any]) -> None:
     import h5py
 
-    with whole_file(path) as stream, h5py.File(stream, "w", libver=("v110", "v110")) as file:  # v110 has checksums
+    with h5py.File(stream, "w", libver=("v110", "v110")) as file:  # this layout checksums its metadata
         # Fixed-length text lies in the checksummed header; variable-length text would not.
         file.attrs.update(format=np.bytes_("minigrad"), format_version=FORMAT_VERSION)
-        file.attrs["notes"] = np.bytes_(json.dumps(notes or {}))
-        for group, arrays in (file.create_group("weights"), weights), (file.create_group("state"), state or {}):
+        file.attrs["notes"] = np.bytes_(json.dumps(notes))
+        for title, arrays in groups.items():
+            group = file.create_group(title)
             for name, array in arrays.items():
                 group.create_dataset(name, **(_storage(array) if array is not None else {"dtype": "f4"}))
+                stream.check()
+    stream.check()
 
 
 def _storage(array: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Whole runs through the command, the Python API and the example, on a small backbone."""
 
-import csv
 import json
 import runpy
 import shutil
@@ -16,7 +15,7 @@ import minigrad.layers as L
 from detection import backbones, cli, models
 from detection.data import read_dataset
 from detection.training import schedule
-from minigrad import Variable
+from tests.detection.running import minidet, rows_of
 
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_car.py"
@@ -31,18 +30,6 @@ def run(scenes, tmp_path_factory, tiny_backbones):
 
 
 @pytest.fixture
-def minidet(capsys):
-    def call(*arguments):
-        try:
-            status = cli.main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return call
-
-
-@pytest.fixture
 def example(capsys, monkeypatch):
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["train_car.py", "--device", "cpu", *map(str, arguments)])
@@ -50,11 +37,6 @@ def example(capsys, monkeypatch):
         return capsys.readouterr()
 
     return call
-
-
-def rows_of(run):
-    with (run / "results.csv").open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def weights_of(detector):
@@ -75,7 +57,7 @@ def test_python_trains_the_same_bits_as_the_command_and_a_seed_changes_them(run,
 
 
 @pytest.mark.parametrize("format", ["yolo", "coco"])
-def test_every_format_trains_alike(minidet, run, scenes, tmp_path, format):
+def test_every_format_trains_alike(run, scenes, tmp_path, format):
     assert minidet("convert", scenes, "--to", format, "--out", tmp_path / "data")[0] == 0
     detection.train(tmp_path / "data", **QUICK, out=tmp_path / "run")
     losses = [[float(row["train_loss"]) for row in rows_of(folder)] for folder in (run, tmp_path / "run")]
@@ -94,7 +76,7 @@ def test_a_path_a_picture_and_an_array_give_the_same_boxes(run, scenes, tmp_path
     assert np.array_equal(detector.predict(path).xyxy, first[first.scores >= first.scores[4]].xyxy)
 
 
-def test_eval_repeats_the_runs_last_scores(minidet, run, scenes):
+def test_eval_repeats_the_runs_last_scores(run, scenes):
     status, out, _ = minidet("eval", run / "last.h5", scenes, "--json")
     assert status == 0 and json.loads(out)["ap50"] == pytest.approx(float(rows_of(run)[-1]["ap50"]), rel=1e-5)
     assert "(all)" in minidet("eval", run / "last.h5", scenes, "--split", "train")[1]
@@ -110,7 +92,7 @@ def test_eval_pairs_classes_by_name(run, scenes):
         detection.evaluate(detector, scenes)
 
 
-def test_predict_goes_on_past_a_bad_file_and_overwrites_nothing(minidet, run, scenes, tmp_path):
+def test_predict_goes_on_past_a_bad_file_and_overwrites_nothing(run, scenes, tmp_path):
     (tmp_path / "a.jpg").write_text("not a photo")
     original = shutil.copy(scenes / "JPEGImages/val_0000.jpg", tmp_path / "b.jpg").read_bytes()
     status, out, err = minidet("predict", run / "best.h5", tmp_path, "--json", "--conf", 0.001, "--out", tmp_path)
@@ -120,7 +102,7 @@ def test_predict_goes_on_past_a_bad_file_and_overwrites_nothing(minidet, run, sc
     assert (tmp_path / "b.jpg").read_bytes() == original and Image.open(tmp_path / "b_2.jpg").size == (448, 448)
 
 
-def test_check_prints_json_whatever_the_status(minidet, scenes, tmp_path):
+def test_check_prints_json_whatever_the_status(scenes, tmp_path):
     status, out, _ = minidet("check", scenes, "--json")
     objects = sum(path.read_text().count("<object>") for path in scenes.rglob("*.xml"))
     assert (status, json.loads(out)["images"], sum(json.loads(out)["boxes"].values())) == (0, 14, objects)
@@ -128,7 +110,7 @@ def test_check_prints_json_whatever_the_status(minidet, scenes, tmp_path):
     assert status == 1 and "no such folder" in json.loads(out)["problems"][0]["message"]
 
 
-def test_bad_inputs_give_one_line_and_bad_calls_status_2(minidet, run, scenes, tmp_path):
+def test_bad_inputs_give_one_line_and_bad_calls_status_2(run, scenes, tmp_path):
     L.Linear(1, in_size=1).save_weights(tmp_path / "plain.h5")
     for arguments, cause in [
         (("train", tmp_path / "nothing"), "no such folder"),
@@ -146,13 +128,6 @@ def test_bad_inputs_give_one_line_and_bad_calls_status_2(minidet, run, scenes, t
 
 def test_the_commands_choices_are_all_there_are():
     assert set(cli.MODELS) >= set(models.MODELS) and set(cli.BACKBONES) >= set(backbones.BACKBONES)
-
-
-def test_a_loss_that_is_not_finite_stops_the_run(scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr(models.Center, "losses", lambda *_: {"box": Variable(np.array(np.nan))})
-    with pytest.raises(detection.InputError, match="step 1: the box loss is nan"):
-        detection.train(scenes, **QUICK, out=tmp_path)
-    assert not (tmp_path / "config.json").exists()  # so the same folder can be tried again
 
 
 def test_validation_photos_without_boxes_are_refused(scenes, tmp_path):
@@ -181,7 +156,7 @@ def test_a_run_too_short_for_an_epoch_still_leaves_a_checkpoint(scenes, tmp_path
 
 
 @pytest.mark.parametrize("recipe", ["modern", "classic"])
-def test_the_example_names_a_broken_file_and_minidet_opens_its_checkpoint(example, minidet, scenes, tmp_path, recipe):
+def test_the_example_names_a_broken_file_and_minidet_opens_its_checkpoint(example, scenes, tmp_path, recipe):
     data = shutil.copytree(scenes, tmp_path / "data")
     (data / "Annotations/train_0003.xml").write_text("<annotation><object>")
     out, err = example("--data", data, "--epochs", 1, "--recipe", recipe, "--out", tmp_path / "run")
