@@ -1,6 +1,7 @@
 """NumPy or CuPy: the only place that asks which. An op runs on the device that holds its arrays."""
 
 import sys
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,10 @@ Array: TypeAlias = np.ndarray  # or a CuPy array, which offers the same methods
 
 class DeviceError(RuntimeError):
     """The GPU cannot be used as asked."""
+
+
+class OutOfMemory(DeviceError, MemoryError):
+    """The GPU's memory is full."""
 
 
 def on_gpu(array: Any) -> bool:
@@ -35,7 +40,23 @@ def require_gpu() -> Any:
         raise DeviceError('the GPU needs CuPy: in the checkout, run pip install ".[cuda12]" or ".[cuda13]"') from error
     if not cupy.cuda.is_available():
         raise DeviceError("CuPy finds no GPU: check that an NVIDIA driver is installed, with nvidia-smi")
+    _explain_lack_of_memory(cupy)
     return cupy
+
+
+@cache
+def _explain_lack_of_memory(cupy: Any) -> None:
+    """Any op may run out of memory, and all get theirs from one allocator, so that is where the advice is added."""
+    allocate = cupy.cuda.get_allocator()
+
+    def allocate_or_explain(size: int) -> Any:
+        try:
+            return allocate(size)
+        except MemoryError as error:
+            advice = "use a smaller batch (--batch) or smaller images, or close other programs that nvidia-smi lists"
+            raise OutOfMemory(f"the GPU has no room for {size / 1e6:,.0f} MB more: {advice}") from error
+
+    cupy.cuda.set_allocator(allocate_or_explain)
 
 
 def gpu_available() -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from minigrad.backend import Array
 from minigrad.core import Variable, as_variable
 from minigrad.functions.op import Op, Operand
-from minigrad.kernels import pool
+from minigrad.kernels.selector import pool_kernel
 from minigrad.kernels.windows import Pair, Window, pair
 
 
@@ -20,7 +20,7 @@ class MaxPool(WindowOp):
     reads, reads_output = ((0,),), True
 
     def forward(self, x: Array) -> Array:
-        return pool.maximum(x, self.window)
+        return pool_kernel(x).maximum(x, self.window)
 
     def backward(self, gy: Variable) -> Variable:
         return ToWinners(self.window)(gy, self.inputs[0].data, self.output().data)
@@ -30,7 +30,7 @@ class ToWinners(WindowOp):
     reads = ((1, 2),)
 
     def forward(self, values: Array, x: Array, y: Array) -> Array:
-        return pool.to_winners(values, x, y, self.window)
+        return pool_kernel(x).to_winners(values, x, y, self.window)
 
     def backward(self, gy: Variable) -> Variable:
         return FromWinners(self.window)(gy, *self.inputs[1:])
@@ -40,7 +40,7 @@ class FromWinners(WindowOp):
     reads = ((1, 2),)
 
     def forward(self, values: Array, x: Array, y: Array) -> Array:
-        return pool.from_winners(values, x, y, self.window)
+        return pool_kernel(x).from_winners(values, x, y, self.window)
 
     def backward(self, gy: Variable) -> Variable:
         return ToWinners(self.window)(gy, *self.inputs[1:])
@@ -48,7 +48,7 @@ class FromWinners(WindowOp):
 
 class SumPool(WindowOp):
     def forward(self, x: Array) -> Array:
-        return pool.total(x, self.size, self.window)
+        return pool_kernel(x).total(x, self.size, self.window)
 
     def backward(self, gy: Variable) -> Variable:
         return Spread(self.window, self.input_shape()[2:])(gy)
@@ -56,7 +56,7 @@ class SumPool(WindowOp):
 
 class Spread(WindowOp):
     def forward(self, x: Array) -> Array:
-        return pool.spread(x, self.size, self.window)
+        return pool_kernel(x).spread(x, self.size, self.window)
 
     def backward(self, gy: Variable) -> Variable:
         return SumPool(self.window, self.input_shape()[2:])(gy)

@@ -4,14 +4,111 @@ Its arrays wrap NumPy's and refuse what CuPy's refuse. Only the names and keywor
 one, check that CuPy has it. Where CuPy would go on with a wrong or undefined result, this raises: an index array out
 of range, an element assigned twice, a write to a broadcast view. Fresh memory holds NaN.
 
-It says nothing of CUDA itself: speed, memory use, rounding, or the order of atomic sums.
+`counts` notes what costs time on a card: waits for the device, launches, and passes against an array's memory order.
+It says nothing of CUDA itself: speed, rounding, or the order of atomic sums.
 """
 
+import weakref
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
 
-cuda = SimpleNamespace(is_available=lambda: True)
+from tests.gpu import emulator
+
+__version__ = "stand-in"
+counts = Counter()
+LARGE = 1 << 12  # elements from which a pass against the memory order is counted
+_addresses = weakref.WeakValueDictionary()  # the arrays whose address was asked for
+
+
+class MemoryPool:
+    """Counts the bytes of living arrays. It keeps what it has been given, but knows no fragmentation."""
+
+    def __init__(self):
+        self._used = self._held = self._limit = 0
+
+    def malloc(self, size):
+        if self._limit and self._used + size > self._limit:
+            raise MemoryError(f"Out of memory allocating {size:,} bytes")
+        self._used += size
+        self._held = max(self._held, self._used)
+        return _Memory(self, size)
+
+    def set_limit(self, size=None):
+        self._limit = size or 0
+
+    def free_all_blocks(self):
+        self._held = self._used
+
+    def used_bytes(self):
+        return self._used
+
+    def total_bytes(self):
+        return self._held
+
+
+class _Memory:
+    def __init__(self, pool, size):
+        self.pool, self.size = pool, size
+
+    def __del__(self):
+        self.pool._used -= self.size
+
+
+_pool = MemoryPool()
+_allocators = [_pool.malloc]
+
+
+def get_default_memory_pool():
+    return _pool
+
+
+class RawKernel:
+    def __init__(self, code, name):
+        self.code, self.name = code, name
+
+    def __call__(self, grid, block, args):
+        """As in CuPy, a Python number goes as eight bytes, and a host array of one element goes by value."""
+        (blocks,), (threads,) = grid, block
+        if type(grid) is not tuple or type(block) is not tuple or threads > 1024:
+            raise TypeError("a grid and a block are tuples, and a block has at most 1,024 threads")
+        counts["launches"] += 1
+        values = [x._host if isinstance(x, ndarray) else x if x is None else np.asarray(x) for x in args]
+        emulator.run_kernel(self.code, self.name, blocks, threads, values, [isinstance(x, ndarray) for x in args])
+
+
+def _gemm(handle, transa, transb, m, n, k, alpha, *rest):
+    a, b, beta, c, (count, compute_type, algorithm) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
+    if handle != 1 or algorithm != -1 or (compute_type == emulator.TF32 and int(_card.compute_capability) < 80):
+        raise emulator.KernelFault("CUBLAS_STATUS_NOT_SUPPORTED")
+    counts["launches"] += 1
+    emulator.gemm(_addresses.__getitem__, transa, transb, m, n, k, alpha, a, b, beta, c, count, compute_type)
+
+
+def _wait():
+    counts["waits"] += 1
+
+
+def _launch(*arrays):
+    """CuPy's own kernels walk their arrays in C order. That is slow if the last axis is not the fastest."""
+    counts["launches"] += 1
+    for array in arrays:
+        if isinstance(array, np.ndarray) and array.size >= LARGE:
+            steps = [abs(step) for step, size in zip(array.strides, array.shape) if step and size > 1]
+            counts["elements against the order"] += array.size if steps and steps[-1] > min(steps) else 0
+
+
+_card = SimpleNamespace(compute_capability="90", synchronize=_wait)
+cuda = SimpleNamespace(
+    is_available=lambda: True,
+    get_allocator=lambda: _allocators[-1],
+    set_allocator=_allocators.append,
+    Device=lambda: _card,
+    get_cublas_handle=lambda: 1,
+    cublas=SimpleNamespace(gemmStridedBatchedEx=_gemm),
+    runtime=SimpleNamespace(getDeviceProperties=lambda device: {"name": b"no card: the stand-in"}),
+)
 
 
 def _device(array):
@@ -26,14 +123,21 @@ def _operand(value):
 
 
 def _new(result):
-    """A result is an array even if it is one number, and need not keep its inputs' memory order."""
+    """A result is an array even if it is one number, and is in C order whatever the order of its inputs."""
     return ndarray(np.asarray(result, order="C"))
 
 
+def _computed(function, *arrays, **options):
+    counts["launches"] += 1
+    return _new(function(*map(_device, arrays), **options))
+
+
 def _index(index):
-    """Lists and host arrays are uploaded. The added ellipsis makes a single element a 0-d view."""
+    """Lists and host arrays are uploaded, and a mask is counted. The ellipsis makes a single element a 0-d view."""
     parts = index if isinstance(index, tuple) else (index,)
     parts = tuple(part._host if isinstance(part, ndarray) else part for part in parts)
+    if any(isinstance(part, list | np.ndarray) and np.asarray(part).dtype == bool for part in parts):
+        _wait()
     return parts if any(part is Ellipsis for part in parts) else (*parts, ...)
 
 
@@ -43,17 +147,20 @@ class ufunc:
 
     def __call__(self, *operands, out=None):
         operands = [_operand(operand) for operand in operands]
+        walked = [] if self._function is np.matmul else operands  # cuBLAS reads either way
+        _launch(*walked, None if out is None else _device(out))
         if out is None:
             return _new(self._function(*operands))
         self._function(*operands, out=_device(out))
         return out
 
     def at(self, array, index, values):
-        if self._function is not np.add:
-            raise NotImplementedError("the stand-in has `at` for add only")
-        if _device(array).dtype.kind != "f" and array.dtype.itemsize < 4:
-            raise TypeError(f"add.at does not support {array.dtype}")
-        np.add.at(array._host, _index(index), _operand(values))
+        if self._function not in (np.add, np.maximum, np.minimum):
+            raise NotImplementedError("the stand-in has `at` for add, maximum and minimum only")
+        if _device(array).dtype.itemsize < 4:
+            raise TypeError(f"`at` does not support {array.dtype}")
+        _launch()
+        self._function.at(array._host, _index(index), _operand(values))
 
 
 def _binary(function, swapped=False):
@@ -71,18 +178,20 @@ def _operators(function):
 
 
 def _reduction(function):
-    return lambda self, axis=None, *, keepdims=False: _new(function(self._host, axis=axis, keepdims=keepdims))
+    return lambda self, axis=None, *, keepdims=False: _computed(function, self, axis=axis, keepdims=keepdims)
 
 
 class ndarray:
-    __slots__ = ("_host", "base")
+    __slots__ = ("_host", "base", "_memory")
 
     def __init__(self, host, base=None):
         self._host, self.base = host, base
+        self._memory = _allocators[-1](host.nbytes) if base is None else None
 
     def _view(self, result):
         """A view's base is the array that owns the memory."""
         if not np.may_share_memory(result, self._host):
+            _launch()
             return _new(result)
         return ndarray(result, self if self.base is None else self.base)
 
@@ -94,6 +203,11 @@ class ndarray:
     T = property(lambda self: self.transpose())
 
     @property
+    def data(self):
+        _addresses[self._host.ctypes.data] = self._host
+        return SimpleNamespace(ptr=self._host.ctypes.data)
+
+    @property
     def flags(self):
         return SimpleNamespace(c_contiguous=self._host.flags.c_contiguous, f_contiguous=self._host.flags.f_contiguous)
 
@@ -102,18 +216,24 @@ class ndarray:
     __mul__, __rmul__, __imul__ = _operators(np.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
     __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.mod)
     __and__, __rand__, __iand__ = _operators(np.bitwise_and)
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
     __eq__, __ne__, __matmul__ = map(_binary, (np.equal, np.not_equal, np.matmul))
     __lt__, __le__, __gt__, __ge__ = map(_binary, (np.less, np.less_equal, np.greater, np.greater_equal))
     sum, prod, mean, max, min, any, all = map(_reduction, (np.sum, np.prod, np.mean, np.max, np.min, np.any, np.all))
+    argmax, argmin = _reduction(np.argmax), _reduction(np.argmin)
 
     def __neg__(self):
-        return _new(-self._host)
+        return negative(self)
+
+    def __abs__(self):
+        return ufunc(np.abs)(self)
 
     def __invert__(self):
-        return _new(~self._host)
+        return ufunc(np.invert)(self)
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed: use .get()")
@@ -129,16 +249,16 @@ class ndarray:
         return (self[row] for row in range(len(self)))
 
     def __bool__(self):
-        return bool(self._host)
+        return bool(self.get())
 
     def __float__(self):
-        return float(self._host)
+        return float(self.get())
 
     def __int__(self):  # but no __index__
-        return int(self._host)
+        return int(self.get())
 
     def __repr__(self):
-        return str(self._host)
+        return str(self.get())
 
     def __getitem__(self, index):
         return self._view(self._host[_index(index)])
@@ -149,24 +269,40 @@ class ndarray:
             places = np.arange(self.size).reshape(self.shape)[index]
             if np.unique(places).size < places.size:
                 raise IndexError("an element is assigned twice, and on a GPU either value may win")
+        _launch(_operand(value))
         self._host[index] = _operand(value)
 
     def get(self):
+        _wait()
         return self._host.copy(order="C")
 
     def item(self):
-        return self._host.item()
+        return self.get().item()
+
+    def tolist(self):
+        return self.get().tolist()
 
     def copy(self, order="C"):
+        _launch(self._host)
         return ndarray(self._host.copy(order))
 
     def astype(self, dtype, *, copy=True):
-        return self if not copy and self.dtype == dtype else ndarray(self._host.astype(dtype))
+        if not copy and self.dtype == dtype:
+            return self
+        _launch(self._host)
+        return ndarray(self._host.astype(dtype))
+
+    def take(self, indices, axis=None):
+        return _computed(np.take, self, indices=_index(indices)[0], axis=axis)
+
+    def cumsum(self, axis=None):
+        return _computed(np.cumsum, self, axis=axis)
 
     def clip(self, min=None, max=None, out=None):
         return ufunc(np.minimum)(ufunc(np.maximum)(self, min), max, out=out)
 
     def fill(self, value):
+        _launch(self._host)
         self._host.fill(_operand(value))
 
     def reshape(self, *shape):
@@ -184,11 +320,16 @@ class ndarray:
 
 add, subtract, multiply, divide, negative = map(ufunc, (np.add, np.subtract, np.multiply, np.divide, np.negative))
 exp, log, log1p, sqrt, abs, sign = map(ufunc, (np.exp, np.log, np.log1p, np.sqrt, np.abs, np.sign))
-maximum, minimum = ufunc(np.maximum), ufunc(np.minimum)
+maximum, minimum, floor, ceil, square = map(ufunc, (np.maximum, np.minimum, np.floor, np.ceil, np.square))
+equal, greater, less, tanh, isfinite = map(ufunc, (np.equal, np.greater, np.less, np.tanh, np.isfinite))
+take, cumsum, argmax, argmin = ndarray.take, ndarray.cumsum, ndarray.argmax, ndarray.argmin
 
 
 def asarray(a):
-    """An upload is a copy in C or Fortran order. Any other order of axes in memory is lost."""
+    """An upload is a copy in C or Fortran order. Any other order of axes in memory is lost.
+
+    It does not wait for the device: CuPy copies the array to pinned memory, and queues the transfer from there.
+    """
     if isinstance(a, ndarray):
         return a
     host = np.asarray(a)
@@ -198,11 +339,12 @@ def asarray(a):
 
 
 def full(shape, fill_value, dtype=None):
+    _launch()
     return ndarray(np.full(shape, _operand(fill_value), dtype))
 
 
 def empty(shape, dtype=float):
-    return full(shape, np.nan if np.dtype(dtype).kind == "f" else 99, dtype)
+    return ndarray(np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 99, dtype))
 
 
 def zeros(shape, dtype=float):
@@ -221,11 +363,16 @@ def ones_like(a):
     return ndarray(np.ones_like(_device(a)))
 
 
-def arange(stop):
-    return ndarray(np.arange(stop))
+def empty_like(prototype):
+    return ndarray(np.full_like(_device(prototype), np.nan if prototype.dtype.kind == "f" else 99))
+
+
+def arange(start, stop=None, step=1, dtype=None):
+    return ndarray(np.arange(start, stop, step, dtype=dtype))
 
 
 def copyto(dst, src):
+    _launch(_device(dst), _operand(src))
     np.copyto(_device(dst), _operand(src))
 
 
@@ -234,16 +381,45 @@ def broadcast_to(array, shape):
 
 
 def concatenate(tup, axis=0):
-    return _new(np.concatenate([_device(array) for array in tup], axis))
+    return _computed(lambda *arrays: np.concatenate(arrays, axis), *tup)
+
+
+def stack(tup, axis=0):
+    return _computed(lambda *arrays: np.stack(arrays, axis), *tup)
+
+
+def ascontiguousarray(a):
+    return a if _device(a).flags.c_contiguous else a.copy()
+
+
+def where(condition, x, y):
+    _device(condition)
+    return ufunc(np.where)(condition, x, y)
+
+
+def clip(a, a_min, a_max, out=None):
+    return ndarray.clip(a, a_min, a_max, out)
+
+
+def take_along_axis(a, indices, axis):
+    return _computed(np.take_along_axis, a, indices, axis=axis)
+
+
+def argsort(a, axis=-1, kind=None):
+    return _computed(np.argsort, a, axis=axis, kind={None: "stable", "stable": "stable"}[kind])
+
+
+def matmul(x1, x2, out=None):
+    return ufunc(np.matmul)(x1, x2, out=out)
 
 
 def tile(A, reps):
-    return _new(np.tile(_device(A), reps))
+    return _computed(np.tile, A, reps=reps)
 
 
 def pad(array, pad_width):
-    return _new(np.pad(_device(array), pad_width))
+    return _computed(np.pad, array, pad_width=pad_width)
 
 
 def tensordot(a, b, axes=2):
-    return _new(np.tensordot(_device(a), _device(b), axes))
+    return _computed(np.tensordot, a, b, axes=axes)

@@ -14,7 +14,7 @@ from detection.models import MODELS
 from minigrad.backend import on_gpu, to_gpu
 from tests.helpers import relative_error
 
-pytestmark = pytest.mark.usefixtures("tiny_backbones")
+pytestmark = pytest.mark.usefixtures("cupy", "tiny_backbones")
 
 
 def losses_of(run):

@@ -1,17 +1,20 @@
-"""The framework on the stand-in for CuPy, against itself on NumPy."""
+"""The framework on the GPU, against itself on NumPy."""
+
+import sys
 
 import numpy as np
 import pytest
 
 import minigrad.functions as F
 import minigrad.layers as L
-from minigrad import DataLoader, DeviceError, Variable, backend, gradcheck, optimizers
+from minigrad import DataLoader, DeviceError, Variable, backend, optimizers
 from minigrad.backend import on_gpu, to_cpu, to_gpu
 from minigrad.kernels.elementwise import PIECE
 from minigrad.models import Sequential
 from tests.helpers import relative_error
 from tests.minigrad.test_ops import CASES, case
 
+pytestmark = pytest.mark.usefixtures("cupy")
 IMAGES = np.random.default_rng(0).standard_normal((4, 3, 6, 6)).astype(np.float32)
 LABELS = np.array([0, 2, 1, 2])
 
@@ -54,12 +57,6 @@ def step(model, optimizer, move):
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients_match(name, dtype, tolerance):
     assert_same_on_both(*case(name, dtype), tolerance)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_gradients_to_second_order(name):
-    f, arrays = case(name)
-    assert gradcheck(lambda *xs: f(*xs) ** 2, *map(to_gpu, arrays), order=2)
 
 
 def test_arrays_that_the_cpu_would_share_among_threads(rng):
@@ -158,3 +155,25 @@ MIXTURES = {
 def test_mixing_devices_is_explained(name):
     with pytest.raises(DeviceError, match="to_gpu"):
         MIXTURES[name](np.ones((2, 2)), to_gpu(np.ones((2, 2))))
+
+
+def test_running_out_of_memory_is_explained(cupy):
+    x, pool = to_gpu(np.ones((1, 8, 256, 256), np.float32)), cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + 1000)
+    try:
+        with pytest.raises(DeviceError, match="no room for .* MB more: use a smaller batch") as caught:
+            F.concat([x] * 16)
+    finally:
+        pool.set_limit(size=0)
+    assert isinstance(caught.value, MemoryError) and float(F.concat([x] * 16).sum()) == 16 * x.size
+
+
+def test_a_missing_cupy_or_driver_is_explained(stand_in, monkeypatch):
+    monkeypatch.setattr(stand_in.cuda, "is_available", lambda: False)
+    with pytest.raises(DeviceError, match="driver"):
+        network().to_gpu()
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(DeviceError, match=r'pip install "\.\[cuda12\]"'):
+        network().to_gpu()
+    assert not backend.gpu_available()

@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 
 import minigrad.functions as F
-from minigrad import Variable
+from minigrad import Variable, using_config
 from minigrad.functions import shape
 from minigrad.kernels import im2col, pool
+
+
+@pytest.fixture
+def cupy(stand_in):
+    return stand_in
+
 
 HOST = np.arange(3.0)
 MISTAKES = {
@@ -59,7 +65,37 @@ def test_it_allows_what_cupy_allows(cupy):
 )
 def test_an_op_that_allocates_on_the_host_is_caught(cupy, monkeypatch, module, f):
     x = Variable(cupy.ones((1, 1, 2, 2)))
-    f(x).backward()
-    monkeypatch.setattr(module, "array_module", lambda *arrays: np)
-    with pytest.raises(TypeError):
+    with using_config("force_im2col", True):
         f(x).backward()
+        monkeypatch.setattr(module, "array_module", lambda *arrays: np)
+        with pytest.raises(TypeError):
+            f(x).backward()
+
+
+WAITS = {
+    "float": lambda x: float(x[0]),
+    "if": lambda x: bool(x[0]),
+    "item": lambda x: x[0].item(),
+    "text": str,
+    "download": lambda x: x.get(),
+    "mask": lambda x: x[x > 0],
+    "mask from the host": lambda x: x[HOST > 0],
+    "assignment by mask": lambda x: x.__setitem__(x > 0, 1),
+}
+
+
+@pytest.mark.parametrize("name", WAITS)
+def test_it_counts_waits(cupy, name):
+    x = cupy.asarray(HOST)
+    x = x[[2, 1, 0]] * x.sum()
+    assert cupy.counts["waits"] == 0
+    WAITS[name](x)
+    assert cupy.counts["waits"] == 1
+
+
+def test_it_counts_passes_against_the_memory_order(cupy):
+    x = cupy.ones((100, 100))
+    cupy.exp(x[::2] + x[0]), x.T @ x
+    assert cupy.counts["elements against the order"] == 0
+    assert cupy.exp(x.T).flags.c_contiguous
+    assert cupy.counts["elements against the order"] == x.size

@@ -1,4 +1,4 @@
-"""One table of cases for all ops: gradients to second order, dtypes, and inputs left as they were."""
+"""One table of cases for all ops, on both devices: gradients to second order, dtypes, and inputs left as they were."""
 
 import numpy as np
 import pytest
@@ -99,11 +99,11 @@ CASES = {
 }
 
 
-def strided(array):
-    """The same numbers as a read-only view that skips elements, with its axes in reverse order in memory."""
-    view = np.stack([array.T, array.T], axis=-1).copy()[..., 0].T
-    view.flags.writeable = False
-    return view
+def strided(array, move):
+    """The same numbers as a view that skips elements, with its axes in reverse order in memory. Read-only on a CPU."""
+    pairs = np.stack([array.T, array.T], axis=-1).copy()
+    pairs.flags.writeable = False
+    return move(pairs)[..., 0].T
 
 
 def case(name, dtype=np.float64):
@@ -117,31 +117,32 @@ def check(f, arrays):
     assert gradcheck(lambda *xs: f(*xs) ** 2, *arrays, order=2)
 
 
-@pytest.mark.parametrize("layout", [np.asarray, strided])
+@pytest.mark.parametrize("layout", ["contiguous", "strided"])
 @pytest.mark.parametrize("name", CASES)
-def test_gradients_to_second_order(name, layout):
+def test_gradients_to_second_order(name, layout, move):
     f, arrays = case(name)
-    check(f, [layout(array) for array in arrays])
+    check(f, [strided(array, move) if layout == "strided" else move(array) for array in arrays])
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if len(CASES[name]) > 2])
-def test_each_gradient_alone_has_what_it_needs(name):
+def test_each_gradient_alone_has_what_it_needs(name, move):
     f, arrays = case(name)
+    arrays = [move(array) for array in arrays]
     for index in range(len(arrays)):
         constants = [minigrad.as_variable(array) for array in arrays]
         check(lambda x, i=index, rest=constants: f(*rest[:i], x, *rest[i + 1 :]), [arrays[index]])
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_float32_stays_float32_and_inputs_stay_as_they_were(name):
+def test_float32_stays_float32_and_inputs_stay_as_they_were(name, move):
     f, arrays = case(name, np.float32)
-    xs = [Variable(array.copy()) for array in arrays]
+    xs = [Variable(move(array.copy())) for array in arrays]
     y = f(*xs)
     y.backward()
     assert y.dtype == np.float32
     for x, array in zip(xs, arrays):
         assert (x.grad.shape, x.grad.dtype) == (array.shape, np.float32)
-        assert np.array_equal(x.data, array)
+        assert np.array_equal(backend.to_cpu(x.data), array)
 
 
 def test_every_function_has_a_case():
@@ -153,6 +154,10 @@ def gradient_of_pooling(x):
     x = x * 1
     (F.pooling(x, 2, 2) ** 2).backward(retain_grad=True, create_graph=True)
     return x.grad
+
+
+def test_the_gradient_of_pooling_to_second_order(move):
+    check(gradient_of_pooling, map(move, case("pooling")[1]))
 
 
 def test_every_backward_method_is_reached(monkeypatch):

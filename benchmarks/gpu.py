@@ -1,0 +1,159 @@
+"""Check and time everything on a real card, within 8 minutes and with no network. Exits with 1 if a check failed.
+
+Each part runs in a process of its own, since a fault on a GPU spoils the process in which it happens.
+"""
+
+import argparse
+import csv
+import itertools
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from detection.backbones import make_backbone
+from detection.data.scenes import write_scenes
+from detection.models.grid import Grid
+from detection.training import RECIPES, RunFolder, Trainer, read_training_data
+from minigrad import DeviceError, backend
+
+ROOT = Path(__file__).resolve().parent.parent
+SECONDS = 465  # for everything
+TESTS = [  # side by side, because most of their time goes into CuPy's compiling
+    ["tests/minigrad/test_ops.py", "-k", "not cpu and contiguous"],
+    ["tests/minigrad/test_ops.py", "-k", "not cpu and not contiguous"],
+    ["tests/gpu/test_minigrad.py"],
+    ["tests/gpu/test_kernels.py", "tests/gpu/test_detectors.py"],
+]
+CURVE_TOLERANCE = 1e-2  # Adam and AdaGrad turn the rounding of a gradient near zero into a whole step
+
+
+class Report:
+    """Runs the parts, and rewrites the file after each, so that nothing is lost if the machine is."""
+
+    def __init__(self, path, heading, folder):
+        self.path, self.heading, self.parts = path, heading, []
+        self.deadline = time.monotonic() + SECONDS
+        self.environment = os.environ | {"MINIDET_WEIGHTS": str(folder), "HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"}
+
+    def run(self, arguments, limit):
+        """Whether Python with these arguments succeeded within `limit` seconds, the end of its output, and its time."""
+        start, command = time.monotonic(), [sys.executable, "-u", *map(str, arguments)]
+        limit = max(0, min(limit, self.deadline - start))
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        try:
+            done = subprocess.run(command, cwd=ROOT, env=self.environment, timeout=limit, **streams)
+            passed, output = done.returncode == 0, done.stdout
+        except subprocess.TimeoutExpired as error:
+            passed, output = False, (error.stdout or b"") + f"\nstopped after {limit:.0f} s".encode()
+        text = "\n".join(output.decode(errors="replace").strip().splitlines()[-80:])
+        return passed and b"using the slower" not in output, text, time.monotonic() - start  # a failed self-check
+
+    def add(self, title, passed, text, seconds):
+        self.parts.append((f"{'passed' if passed else 'FAILED'}: {title} ({seconds:.0f} s)", passed, text))
+        print(self.parts[-1][0], file=sys.stderr, flush=True)
+        summary = "\n".join(f"- {line}" for line, _, _ in self.parts)
+        details = [f"## {line}\n\n```\n{text}\n```" for line, _, text in self.parts]
+        self.path.write_text("\n\n".join([f"# {self.heading}", summary, *details]) + "\n", encoding="utf-8")
+
+
+def prepare(folder, quick):
+    """Drawn scenes, and random weights in the place of the pretrained ones."""
+    write_scenes(folder / "scenes", *((4, 2) if quick else (100, 50)))
+    for name in "vgg16", "resnet18":
+        backbone = make_backbone(name, np.random.default_rng(0))
+        backbone(np.zeros((1, 3, 64, 64), np.float32))
+        for param in backbone.params():
+            param.data *= 2**0.5 if name == "vgg16" and param.ndim == 4 else 1  # or each ReLU halves the signal
+        backbone.save_weights(folder / f"{name}.h5")
+
+
+def first_losses(folder, recipe, device, quick):
+    dataset, recipe = read_training_data(folder / "scenes", "car"), RECIPES["grid"][recipe]
+    model = Grid(dataset.classes, size=64 if quick else None)
+    model.to_device(device)
+    optimizer = recipe.optimizer(model)
+    trainer = Trainer(
+        model, dataset, recipe, RunFolder(folder / f"{recipe.name}-{device}"), 200, batch=1 if quick else None
+    )
+    for images, truths in itertools.islice(trainer.batches(optimizer), 3 if quick else 10):
+        loss = trainer.total(model.losses(model(images), truths))
+        loss.backward()
+        optimizer.update()
+        model.cleargrads()
+        yield float(loss)
+
+
+def compare_curves(folder, recipe, quick):
+    ours, truth = (np.array(list(first_losses(folder, recipe, device, quick))) for device in ("gpu", "cpu"))
+    error = np.linalg.norm(ours - truth) / np.linalg.norm(truth)
+    print(f"GPU {ours.round(4)}\nCPU {truth.round(4)}\nrelative error {error:.1e}, of at most {CURVE_TOLERANCE}")
+    return error <= CURVE_TOLERANCE
+
+
+def train(report, folder, title, arguments, epochs, must_learn, must_take=np.inf):
+    out = folder / title.replace(" ", "_")
+    passed, text, seconds = report.run([*arguments, "--epochs", epochs, "--device", "gpu", "--out", out], 100)
+    if passed:
+        with (out / "results.csv").open(encoding="utf-8") as file:
+            losses = [float(row["train_loss"]) for row in csv.DictReader(file)]
+        text += f"\nThe loss went from {losses[0]:.3f} in the first epoch to {losses[-1]:.3f} in the last"
+        passed = seconds < must_take and (losses[-1] < losses[0] or not must_learn)
+    limit = f", which must take under {must_take} s" if np.isfinite(must_take) else ""
+    report.add(f"{title} for {epochs} epoch(s){limit}", passed, text, seconds)
+
+
+def check_everything(options, folder):
+    cupy, quick, flags = backend.require_gpu(), options.quick, ["--quick"] * options.quick
+    card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    heading = f"minigrad on {card}, with CuPy {cupy.__version__}, NumPy {np.__version__} and {platform.platform()}"
+    report, scenes = Report(options.out, heading, folder), folder / "scenes"
+    prepare(folder, quick)
+
+    pytest = ["-m", "pytest", "--card", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    tests = [["tests/minigrad/test_ops.py", "-k", "not cpu and conv2d"]] if quick else TESTS
+    jobs = {f"pytest {' '.join(selection)}": [*pytest, *selection] for selection in tests}
+    for recipe in RECIPES["grid"]:
+        jobs[f"the CPU's first losses with {recipe}"] = [__file__, "--curve", recipe, folder, *flags]
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        for title, result in zip(jobs, pool.map(partial(report.run, limit=200), jobs.values())):
+            report.add(title, *result)
+
+    for part in "steps", "layers":
+        report.add(f"times of {part}", *report.run([ROOT / "benchmarks/gpu_times.py", part, *flags], 70))
+
+    center = ["-m", "detection", "train", scenes, "--model", "center", *(["--size", 64] if quick else [])]
+    train(report, folder, "center", center, 1 if quick else 10, not quick)
+    is_fast = not quick and any(name in card for name in ("H100", "H200", "B200"))  # others need minutes for 200 epochs
+    for recipe in RECIPES["grid"]:
+        example = ["examples/train_car.py", "--data", scenes, "--recipe", recipe]
+        epochs = 1 if quick else 200 if is_fast else 10
+        train(report, folder, f"the example with {recipe}", example, epochs, not quick, 60 if is_fast else np.inf)
+    print(f"The report is in {options.out}")
+    return all(passed for _, passed, _ in report.parts)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("gpu-report.md"), help="default: %(default)s")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try this script; no time is judged")
+    parser.add_argument("--curve", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.curve:
+        return compare_curves(Path(options.curve[1]), options.curve[0], options.quick)
+    with tempfile.TemporaryDirectory() as folder:
+        return check_everything(options, Path(folder))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(0 if main() else 1)
+    except DeviceError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,9 @@
+"""The fast kernels of the GPU. Each module has the signatures of its plain namesake, and launches a `.cu` file.
+
+The `.cu` files move numbers about, and cuBLAS does the products. No thread ever talks to another, so each kernel can
+be read as the body of a loop over `thread_index()`, and the tests run it as just that, on the CPU.
+"""
+
+from minigrad.kernels.cuda import columns, pool, sums, winograd
+
+__all__ = ["columns", "pool", "sums", "winograd"]

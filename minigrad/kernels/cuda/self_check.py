@@ -1,0 +1,64 @@
+"""Before its first use, each kernel of the GPU must agree with the plain one on a small case.
+
+Drivers, compilers and cards vary more than tests can cover, and a wrong gradient does not announce itself.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array
+from minigrad.kernels.windows import Window
+
+Draw = Callable[..., Array]  # a shape to random numbers, on the kernel's device
+Trial = Callable[[Any, Draw], list[Array]]
+TOLERANCE, TF32_TOLERANCE = 1e-4, 2e-2
+
+
+@cache
+def passes(fast: ModuleType, plain: ModuleType, trial: Trial, dtype: np.dtype, tf32: bool) -> bool:
+    """Whether `fast` on the GPU gives what `plain` gives on the CPU. If not, this says so, once."""
+    truths = _results(trial, plain, dtype, backend.to_cpu)
+    try:
+        results = _results(trial, fast, dtype, backend.to_gpu)
+        error = np.max([np.linalg.norm(ours - truth) / np.linalg.norm(truth) for ours, truth in zip(results, truths)])
+        if error <= (TF32_TOLERANCE if tf32 else TOLERANCE):
+            return True
+        problem = f"is off by {error:.1e} on this GPU"
+    except backend.DeviceError:
+        raise  # memory ran out, which is not the kernel's fault
+    except Exception as failure:  # NVRTC, the driver and cuBLAS each raise their own
+        problem = f"cannot run on this GPU ({type(failure).__name__}: {failure})"
+    warnings.warn(f"{fast.__name__} {problem}; using the slower {plain.__name__}", RuntimeWarning, stacklevel=1)
+    return False
+
+
+def _results(trial: Trial, kernel: ModuleType, dtype: np.dtype, move: Callable[[Array], Array]) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    return [backend.to_cpu(y) for y in trial(kernel, lambda *shape: move(rng.standard_normal(shape).astype(dtype)))]
+
+
+def convolve(kernel: Any, draw: Draw, window: Window = Window((3, 3), pad=(1, 1))) -> list[Array]:  # noqa: B008
+    image = 47, 45
+    x, w, b, gy = draw(2, 9, *image), draw(5, 9, *window.size), draw(5), draw(2, 5, *window.positions(image))
+    gradients = kernel.input_gradient(gy, w, image, window), kernel.filter_gradient(x, gy, window)
+    return [kernel.output(x, w, b, window), *gradients]
+
+
+def convolve_with_strides(kernel: Any, draw: Draw) -> list[Array]:
+    return convolve(kernel, draw, Window((3, 2), stride=(2, 1), pad=(1, 2), dilation=(1, 2)))
+
+
+def pool(kernel: Any, draw: Draw) -> list[Array]:
+    x, gy, window = draw(2, 5, 9, 8), draw(2, 5, 5, 4), Window((3, 3), (2, 2), (1, 1))
+    y = kernel.maximum(x, window)
+    return [y, kernel.to_winners(gy, x, y, window), kernel.total(x, (5, 4), window), kernel.spread(gy, (9, 8), window)]
+
+
+def add_up(kernel: Any, draw: Draw) -> list[Array]:
+    return [kernel.total(draw(2001, 5), (0,))]

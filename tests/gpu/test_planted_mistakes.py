@@ -1,0 +1,97 @@
+"""Mistakes of each kind, planted in the kernels: the tests catch them, and so does the self-check at first use."""
+
+import numpy as np
+import pytest
+
+import minigrad.functions as F
+from minigrad import DeviceError
+from minigrad.backend import to_gpu
+from minigrad.kernels import cuda, im2col, selector
+from minigrad.kernels.cuda import blas, launch, self_check
+from tests.gpu.emulator import KernelFault
+from tests.gpu.test_kernels import PADDED, assert_convolves, assert_matches, assert_multiplies
+from tests.helpers import relative_error
+
+
+@pytest.fixture(autouse=True)
+def forget_kernels(stand_in):
+    def forget():
+        launch._kernel.cache_clear()
+        self_check.passes.cache_clear()
+
+    forget()
+    yield
+    forget()
+
+
+def plant(monkeypatch, right, wrong, source=launch.source):
+    monkeypatch.setattr(launch, "source", lambda *arguments: source(*arguments).replace(right, wrong))
+
+
+IN_THE_SOURCE = {
+    "a wrong sign": ("sum += x[i]", "sum -= x[i]", AssertionError, "total"),
+    "a read past the end": ("i < size", "i <= size", AssertionError, "total"),
+    "an output left unwritten": ("t >= threads", "t >= threads - 1", AssertionError, "total"),
+    "a write past the end": ("if (t >= threads) return;", "", KernelFault, "wrote outside"),
+    "threads that meet": ("out[t] = sum", "out[t / 2] = sum", KernelFault, "order of its threads"),
+    "a parameter of another size": ("KERNEL fold(Index", "#define Index long\nKERNEL fold(Index", KernelFault, "type"),
+}
+
+
+@pytest.mark.parametrize("name", IN_THE_SOURCE)
+def test_a_mistake_in_a_kernel_is_caught(rng, monkeypatch, name):
+    right, wrong, error, message = IN_THE_SOURCE[name]
+    plant(monkeypatch, right, wrong)
+    with pytest.raises(error, match=message):
+        assert_matches(cuda.sums, selector.sums, "total", rng.standard_normal((2001, 5)), (0,))
+
+
+IN_THE_PRODUCT = {
+    "a forgotten transpose": lambda turn, step: (0, step),
+    "a needless transpose": lambda turn, step: (1, step),
+    "a short leading dimension": lambda turn, step: (turn, step - 1),
+    "a long leading dimension": lambda turn, step: (turn, step + 1),
+}
+
+
+@pytest.mark.parametrize("sizes", [(2, 4, 4, 4), (2, 3, 4, 5)])
+@pytest.mark.parametrize("name", IN_THE_PRODUCT)
+def test_a_mistake_in_the_call_of_cublas_is_caught(rng, monkeypatch, name, sizes, layout=blas._layout):
+    monkeypatch.setattr(blas, "_layout", lambda stack: IN_THE_PRODUCT[name](*layout(stack)))
+    with pytest.raises((AssertionError, KernelFault)):
+        assert_multiplies(rng, sizes, True, False)
+
+
+FOR_THE_SELF_CHECK = {
+    "winograd": ("{1, -2, 4, -8}", "{1, -2, 4, 8}", "is off by", (2, 8, 6, 6), lambda x: F.conv2d(x, x[..., :3, :3])),
+    "columns": ("x[t] = sum", "x[t] = sum / 0", "is off by (inf|nan)", (2, 3, 6, 6), lambda x: F.conv2d(x, x, pad=1)),
+    "pool": ("y[t] = best;", "y[t] = best", "cannot run", (2, 3, 6, 6), lambda x: F.pooling(x, 2, 2)),
+}
+
+
+@pytest.mark.parametrize("name", FOR_THE_SELF_CHECK)
+def test_the_self_check_says_so_once_and_falls_back(rng, monkeypatch, name):
+    right, wrong, message, shape, f = FOR_THE_SELF_CHECK[name]
+    plant(monkeypatch, right, wrong)
+    x = rng.standard_normal(shape, np.float32)
+    with pytest.warns(RuntimeWarning, match=f"(?s)cuda.{name} {message}.*using the slower") as warnings:
+        for _ in range(2):
+            assert relative_error(f(to_gpu(x)), f(x)) < 1e-5
+    assert len(warnings) == 1
+
+
+def test_a_fault_in_one_kernel_leaves_the_others_in_use(rng, monkeypatch):
+    plant(monkeypatch, "gw[(8 - (i * 3 + j))", "gw[(i * 3 + j)")
+    x = to_gpu(np.ones(1, np.float32))
+    with pytest.raises(AssertionError, match="filter_gradient"):
+        assert_convolves(cuda.winograd, rng, (2, 8, 6, 6), 4, PADDED)
+    with pytest.warns(RuntimeWarning, match="im2col"):
+        assert [selector.conv_kernel(x, channels, PADDED) for channels in (64, 3)] == [im2col, cuda.columns]
+
+
+def test_lack_of_memory_does_not_condemn_a_kernel(stand_in, monkeypatch):
+    x, pool = to_gpu(np.ones(1, np.float32)), stand_in.get_default_memory_pool()
+    with monkeypatch.context() as patch, pytest.raises(DeviceError):
+        patch.setattr(pool, "_limit", 1)
+        selector.conv_kernel(x, 64, PADDED)
+    assert selector.conv_kernel(x, 64, PADDED) is cuda.winograd
