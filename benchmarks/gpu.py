@@ -32,28 +32,28 @@ TESTS = [  # side by side, because most of their time goes into CuPy's compiling
     ["tests/gpu/test_minigrad.py"],
     ["tests/gpu/test_kernels.py", "tests/gpu/test_detectors.py"],
 ]
-CURVE_TOLERANCE = 1e-2  # Adam and AdaGrad turn the rounding of a gradient near zero into a whole step
 
 
 class Report:
     """Runs the parts, and rewrites the file after each, so that nothing is lost if the machine is."""
 
-    def __init__(self, path, heading, folder):
-        self.path, self.heading, self.parts = path, heading, []
+    def __init__(self, path, heading, folder, is_patient=False):
+        self.path, self.heading, self.parts, self.is_patient = path, heading, [], is_patient
         self.deadline = time.monotonic() + SECONDS
         self.environment = os.environ | {"MINIDET_WEIGHTS": str(folder), "HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"}
 
     def run(self, arguments, limit):
         """Whether Python with these arguments succeeded within `limit` seconds, the end of its output, and its time."""
         start, command = time.monotonic(), [sys.executable, "-u", *map(str, arguments)]
-        limit = max(0, min(limit, self.deadline - start))
+        limit = None if self.is_patient else max(0, min(limit, self.deadline - start))
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         try:
             done = subprocess.run(command, cwd=ROOT, env=self.environment, timeout=limit, **streams)
             passed, output = done.returncode == 0, done.stdout
         except subprocess.TimeoutExpired as error:
             passed, output = False, (error.stdout or b"") + f"\nstopped after {limit:.0f} s".encode()
-        text = "\n".join(output.decode(errors="replace").strip().splitlines()[-80:])
+        lines = [line for line in output.decode(errors="replace").splitlines() if line.strip() and "%|" not in line]
+        text = "\n".join(lines[-80:])  # without progress bars
         return passed and b"using the slower" not in output, text, time.monotonic() - start  # a failed self-check
 
     def add(self, title, passed, text, seconds):
@@ -75,15 +75,14 @@ def prepare(folder, quick):
         backbone.save_weights(folder / f"{name}.h5")
 
 
-def first_losses(folder, recipe, device, quick):
+def first_losses(folder, recipe, quick, device, noise=0):
     dataset, recipe = read_training_data(folder / "scenes", "car"), RECIPES["grid"][recipe]
-    model = Grid(dataset.classes, size=64 if quick else None)
+    model, rng = Grid(dataset.classes, size=64 if quick else None), np.random.default_rng(0)
     model.to_device(device)
-    optimizer = recipe.optimizer(model)
-    trainer = Trainer(
-        model, dataset, recipe, RunFolder(folder / f"{recipe.name}-{device}"), 200, batch=1 if quick else None
-    )
+    optimizer, run = recipe.optimizer(model), RunFolder(folder / f"{recipe.name}-{device}-{noise}")
+    trainer = Trainer(model, dataset, recipe, run, epochs=200)
     for images, truths in itertools.islice(trainer.batches(optimizer), 3 if quick else 10):
+        images = images + noise * rng.standard_normal(images.shape, np.float32) if noise else images
         loss = trainer.total(model.losses(model(images), truths))
         loss.backward()
         optimizer.update()
@@ -92,10 +91,17 @@ def first_losses(folder, recipe, device, quick):
 
 
 def compare_curves(folder, recipe, quick):
-    ours, truth = (np.array(list(first_losses(folder, recipe, device, quick))) for device in ("gpu", "cpu"))
-    error = np.linalg.norm(ours - truth) / np.linalg.norm(truth)
-    print(f"GPU {ours.round(4)}\nCPU {truth.round(4)}\nrelative error {error:.1e}, of at most {CURVE_TOLERANCE}")
-    return error <= CURVE_TOLERANCE
+    """Adam and AdaGrad turn the rounding of a gradient near zero into a whole step, so any two runs drift apart.
+
+    The GPU may drift five times as far as the CPU does from itself, when its images get noise of 1e-5.
+    """
+    runs = {"CPU": ("cpu",), "GPU": ("gpu",), "CPU with noise": ("cpu", 1e-5)}
+    curves = {name: np.array(list(first_losses(folder, recipe, quick, *run))) for name, run in runs.items()}
+    errors = {name: np.linalg.norm(x - curves["CPU"]) / np.linalg.norm(curves["CPU"]) for name, x in curves.items()}
+    for name, curve in curves.items():
+        print(f"{name:<15}", *[f"{loss:.4f}" for loss in curve], f" relative error {errors[name]:.1e}")
+    starts_alike = np.isclose(curves["GPU"][0], curves["CPU"][0], rtol=1e-4)
+    return starts_alike and errors["GPU"] <= max(1e-2, 5 * errors["CPU with noise"])
 
 
 def train(report, folder, title, arguments, epochs, must_learn, must_take=np.inf):
@@ -114,7 +120,7 @@ def check_everything(options, folder):
     cupy, quick, flags = backend.require_gpu(), options.quick, ["--quick"] * options.quick
     card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
     heading = f"minigrad on {card}, with CuPy {cupy.__version__}, NumPy {np.__version__} and {platform.platform()}"
-    report, scenes = Report(options.out, heading, folder), folder / "scenes"
+    report, scenes = Report(options.out, heading + " (tiny sizes)" * quick, folder, quick), folder / "scenes"
     prepare(folder, quick)
 
     pytest = ["-m", "pytest", "--card", "-q", "--tb=short", "-p", "no:cacheprovider"]

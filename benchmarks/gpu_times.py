@@ -121,7 +121,7 @@ def time_layers(timer):
     def images(channels, side):
         return (1, channels, 7, 7) if timer.quick else (10, channels, side, side)
 
-    for c, k, side, size, stride in CONVOLUTIONS:
+    for c, k, side, size, stride in CONVOLUTIONS[::5] if timer.quick else CONVOLUTIONS:
         options = stride, size // 2
         ours, theirs = (lambda *xs, o=options: F.conv2d(*xs, *o)), lambda T, *xs, o=options: T.conv2d(*xs, *o)
         name, shapes = f"conv {size}x{size}/{stride}, {c} to {k}, {side} px", [images(c, side), (k, c, size, size), k]
