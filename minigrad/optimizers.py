@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.core import as_variable
-from minigrad.kernels import elementwise, sums
+from minigrad.kernels import elementwise
+from minigrad.kernels.selector import sum_kernel, update_kernel
 from minigrad.layers import Layer
 from minigrad.parameter import Parameter
 
@@ -77,7 +78,7 @@ class SGD(Optimizer):
     """w -= lr · g."""
 
     def rule(self, param: Parameter, lr: float, w: Array, g: Array) -> None:
-        w -= lr * g
+        update_kernel(w).sgd(w, g, lr)
 
 
 class MomentumSGD(Optimizer):
@@ -90,9 +91,7 @@ class MomentumSGD(Optimizer):
         self.momentum = momentum
 
     def rule(self, param: Parameter, lr: float, w: Array, g: Array, v: Array) -> None:
-        v *= self.momentum
-        v -= lr * g
-        w += v
+        update_kernel(w).momentum(w, g, v, lr, self.momentum)
 
 
 class AdaGrad(Optimizer):
@@ -105,8 +104,7 @@ class AdaGrad(Optimizer):
         self.eps = eps
 
     def rule(self, param: Parameter, lr: float, w: Array, g: Array, h: Array) -> None:
-        h += g * g
-        _descend(w, lr, g, h, self.eps)
+        update_kernel(w).adagrad(w, g, h, lr, self.eps)
 
 
 class Adam(Optimizer):
@@ -132,13 +130,9 @@ class Adam(Optimizer):
     alpha = property(lambda self: self.lr, lambda self, value: setattr(self, "lr", value))
 
     def rule(self, param: Parameter, lr: float, w: Array, g: Array, m: Array, v: Array) -> None:
-        m *= self.beta1
-        m += (1 - self.beta1) * g
-        v *= self.beta2
-        v += (1 - self.beta2) * g * g
         # The corrections are applied to two numbers instead of two arrays.
         fix1, fix2 = 1 - self.beta1 ** self.steps[param], math.sqrt(1 - self.beta2 ** self.steps[param])
-        _descend(w, lr * fix2 / fix1, m, v, self.eps * fix2)
+        update_kernel(w).adam(w, g, m, v, lr * fix2 / fix1, self.beta1, self.beta2, self.eps * fix2)
 
 
 class AdamW(Adam):
@@ -153,15 +147,6 @@ class AdamW(Adam):
         super().rule(param, lr, w, g, m, v)
 
 
-def _descend(w: Array, lr: float, direction: Array, squares: Array, eps: float) -> None:
-    """w -= lr · direction / (√squares + eps)."""
-    divisor = array_module(w).sqrt(squares)
-    divisor += eps
-    step = direction / divisor
-    step *= lr
-    w -= step
-
-
 class ClipGrad:
     """A hook that scales all gradients down alike, if need be, so that their joint L2 norm is at most `max_norm`."""
 
@@ -171,7 +156,7 @@ class ClipGrad:
     def __call__(self, params: list[Parameter]) -> None:
         gradients = [_gradient(param) for param in params]
         xp = array_module(*gradients)
-        norm = xp.sqrt(sum(sums.sum_of_squares(gradient) for gradient in gradients))
+        norm = xp.sqrt(sum(sum_kernel(gradient).sum_of_squares(gradient) for gradient in gradients))
         if not backend.on_gpu(norm) and norm <= self.max_norm:  # to ask a GPU would be to wait for it
             return
         rate = self.max_norm / xp.maximum(norm, self.max_norm)

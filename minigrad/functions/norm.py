@@ -6,7 +6,7 @@ from minigrad.backend import Array, array_module
 from minigrad.config import Config
 from minigrad.core import Variable, as_variable
 from minigrad.functions.op import Op, Operand
-from minigrad.kernels import channels
+from minigrad.kernels.selector import channel_kernel
 
 
 class BatchNorm(Op):
@@ -21,8 +21,8 @@ class BatchNorm(Op):
         self.eps = eps
 
     def forward(self, x: Array, gamma: Array, beta: Array) -> Array:
-        self.mean, self.variance = channels.moments(x)
-        return channels.affine(x, *norm_as_affine(gamma, beta, self.mean, self.variance, self.eps))
+        self.mean, self.variance = channel_kernel(x).moments(x)
+        return channel_kernel(x).affine(x, *norm_as_affine(gamma, beta, self.mean, self.variance, self.eps))
 
     def backward(self, gy: Variable) -> Any:
         x, gamma, _ = self.inputs
@@ -54,7 +54,7 @@ class ChannelAffine(Op):
     reads = ((1,), (0,), (), (4,), (3,))
 
     def forward(self, x: Array, scale: Array, *more: Array) -> Array:
-        return channels.affine(x, scale, *more)
+        return channel_kernel(x).affine(x, scale, *more)
 
     def backward(self, gy: Variable) -> Any:
         def gradient(index: int) -> Variable:
@@ -72,7 +72,7 @@ class ChannelDot(Op):
     reads = ((1,), (0,))
 
     def forward(self, a: Array, b: Array) -> Array:
-        return channels.dot(a, b)
+        return channel_kernel(a).dot(a, b)
 
     def backward(self, gy: Variable) -> Any:
         a, b = self.inputs

@@ -10,6 +10,7 @@ from minigrad.core import Variable, as_variable
 from minigrad.functions.op import Op, Operand
 from minigrad.functions.shape import broadcast_to
 from minigrad.kernels import sums
+from minigrad.kernels.selector import sum_kernel
 
 Axis = int | tuple[int, ...] | None
 
@@ -37,7 +38,7 @@ class Sum(Reduction):
     """Each term of a sum gets the sum's gradient."""
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return sums.total(x, axes)
+        return sum_kernel(x).total(x, axes)
 
     def backward(self, gy: Variable) -> Variable:
         return broadcast_to(gy.reshape(self.kept_shape), self.input_shape())

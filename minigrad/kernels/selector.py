@@ -5,7 +5,7 @@ from types import ModuleType
 from minigrad import backend
 from minigrad.backend import Array
 from minigrad.config import Config
-from minigrad.kernels import cuda, im2col, pool, strips, sums, winograd
+from minigrad.kernels import channels, cuda, im2col, pool, strips, sums, updates, winograd
 from minigrad.kernels.cuda import self_check
 from minigrad.kernels.windows import Window
 
@@ -28,6 +28,14 @@ def pool_kernel(x: Array) -> ModuleType:
 
 def sum_kernel(x: Array) -> ModuleType:
     return _checked(x, cuda.sums, sums, self_check.add_up)
+
+
+def channel_kernel(x: Array) -> ModuleType:
+    return _checked(x, cuda.channels, channels, self_check.normalise)
+
+
+def update_kernel(w: Array) -> ModuleType:
+    return _checked(w, cuda.updates, updates, self_check.update)
 
 
 def _must_be_plain(x: Array) -> bool:

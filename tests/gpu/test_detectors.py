@@ -2,12 +2,19 @@
 
 import csv
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 
 import detection
-from detection.backbones.resnet import ResNet18
+import minigrad.functions as F
+import minigrad.layers as L
+from detection.training import RECIPES, RunFolder, Trainer, read_training_data
+from minigrad import optimizers
+from minigrad.kernels.windows import from_hwnc
+from minigrad.models import Sequential
+from detection.backbones.resnet import Block, ResNet18
 from detection.boxes import Boxes
 from detection.data import read_dataset
 from detection.models import MODELS
@@ -69,3 +76,47 @@ def test_the_stages_of_a_resnet_with_frozen_norms_match(rng):
         results.append([y, backbone.stem.conv.W.grad])
     for ours, truth in zip(*results):
         assert on_gpu(ours.data) and relative_error(ours, truth) < 1e-3
+
+
+def costs_of_a_step(stand_in, model, recipe, scenes, run):
+    """The stand-in's counts over the second step, from getting its batch to being asked for the next."""
+    model.to_gpu()
+    optimizer = recipe.optimizer(model)
+    trainer = Trainer(model, read_training_data(scenes), recipe, RunFolder(run), epochs=1, batch=2)
+    for step, (images, truths) in enumerate(trainer.batches(optimizer)):
+        if step == 1:  # the first has the self-checks
+            stand_in.counts.clear()
+        if step == 2:
+            return stand_in.counts.copy()
+        trainer.total(model.losses(model(images), truths)).backward()
+        optimizer.update()
+        model.cleargrads()
+
+
+@pytest.mark.parametrize(("name", "recipe"), [("grid", "modern"), ("grid", "classic"), ("center", "center")])
+def test_a_step_waits_once(stand_in, scenes, tmp_path, name, recipe):
+    model = MODELS[name](read_dataset(scenes).classes, size=64)
+    assert costs_of_a_step(stand_in, model, RECIPES[name][recipe], scenes, tmp_path / "run")["waits"] == 1
+
+
+def test_a_planted_wait_is_caught(stand_in, scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(optimizers.ClipGrad, "__call__", lambda self, params: bool(params[0].grad.data.max() > 9))
+    with pytest.raises(AssertionError, match="2 == 1"):
+        test_a_step_waits_once(stand_in, scenes, tmp_path, "center", "center")
+
+
+def test_images_and_filters_keep_their_order_in_memory(stand_in, rng):
+    """CuPy's own results are in C order. Each one left so would be copied back by the next kernel, slowly."""
+    model = Sequential(L.Conv2d(32, 3, pad=1, rng=rng), F.relu, Block([L.ConvNorm(32, 3, rng=rng)] * 2, None))
+    model.layers += [partial(F.pooling, kernel_size=2, stride=2), L.ConvNorm(16, 3, 2, rng), F.leaky_relu, F.upsample]
+    model.layers[2].convs[0].norm.freeze()
+    model.to_gpu()
+    optimizer, x = optimizers.AdamW().setup(model), from_hwnc(to_gpu(rng.standard_normal((32, 32, 10, 8), np.float32)))
+    optimizer.add_hook(optimizers.ClipGrad(1))
+    for _ in range(2):
+        stand_in.counts.clear()
+        model.cleargrads()
+        y = model(x)
+        (y * y).sum().backward()
+        optimizer.update()
+    assert stand_in.counts["elements against the order"] == 0 < stand_in.counts["launches"]

@@ -7,7 +7,7 @@ import pytest
 
 import minigrad
 from minigrad.backend import to_cpu, to_gpu
-from minigrad.kernels import cuda, im2col, pool, selector
+from minigrad.kernels import channels, cuda, im2col, pool, selector, sums, updates
 from minigrad.kernels.cuda import blas, launch
 from minigrad.kernels.windows import Window, from_hwnc
 from tests.helpers import relative_error
@@ -98,6 +98,31 @@ def test_sums(rng, axes):
     assert relative_error(ours, from_hwnc(x).sum(axes)) < 1e-5
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (70, 3), (2, 5, 9), (3, 7, 13, 11), (4, 2, 111, 90)])
+def test_the_passes_of_batch_norm(rng, shape):
+    (x, x2), (scale, shift, scale2) = rng.standard_normal((2, *shape)), rng.standard_normal((3, shape[1]))
+    assert_matches(cuda.channels, channels, "moments", x + 100)  # a large mean must not drown the variance
+    assert_matches(cuda.channels, channels, "dot", x, x2)
+    for more in [], [shift], [shift, x2, scale2]:
+        assert_matches(cuda.channels, channels, "affine", x, scale, *more)
+    assert_matches(channels, channels, "affine", x, scale, shift, x2, scale2)  # the fall-back
+    assert_matches(channels, channels, "moments", x)
+
+
+RULES = {"sgd": (0, 0.1), "momentum": (1, 0.1, 0.9), "adagrad": (1, 0.1, 1e-3), "adam": (2, 0.1, 0.9, 0.999, 1e-3)}
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[::2].T], ids=["contiguous", "strided"])
+@pytest.mark.parametrize("rule", RULES)
+def test_updates(rng, rule, view):
+    states, *settings = RULES[rule]
+    truths = [*rng.standard_normal((2, 30, 21)), *np.zeros((states, 30, 21))]
+    ours = [to_gpu(array.astype("d" if index == 1 else "f")) for index, array in enumerate(truths)]
+    for kernel, arrays in [(cuda.updates, ours), (updates, truths)] * 3:
+        getattr(kernel, rule)(*map(view, arrays), *settings)
+    assert max(map(relative_error, ours, truths)) < 1e-6
+
+
 def test_indices_of_64_bits(rng, monkeypatch):
     monkeypatch.setattr(launch, "HUGE", 0)
     assert_pools(rng, (2, 3, 7, 6), Window((3, 3), (2, 2), (1, 1)))
@@ -144,12 +169,12 @@ def test_the_selector_picks_the_gpus_kernels_unless_im2col_is_forced():
     x = to_gpu(np.zeros((1, 64, 8, 8), np.float32))
 
     def picks():
-        convolutions = [selector.conv_kernel(x, channels, PADDED) for channels in (64, 3)]
-        return [*convolutions, selector.pool_kernel(x)]
+        others = selector.pool_kernel, selector.sum_kernel, selector.channel_kernel, selector.update_kernel
+        return [selector.conv_kernel(x, width, PADDED) for width in (64, 3)] + [pick(x) for pick in others]
 
-    assert picks() == [cuda.winograd, cuda.columns, cuda.pool]
+    assert picks() == [cuda.winograd, cuda.columns, cuda.pool, cuda.sums, cuda.channels, cuda.updates]
     with minigrad.using_config("force_im2col", True):
-        assert picks() == [im2col, im2col, pool]
+        assert picks() == [im2col, im2col, pool, sums, channels, updates]
         assert_convolves(im2col, np.random.default_rng(0), (2, 3, 7, 6), 4, PADDED)
     assert_matches(pool, pool, "spread", np.ones((2, 3, 4, 4)), (4, 4), PADDED)
 

@@ -70,6 +70,8 @@ CASES = {
     "linear": (F.linear, (2, 3), (3, 4), (4,)),
     "linear without bias": (F.linear, (5, 2, 3), (3, 4)),
     "relu": (F.relu, IMAGES),
+    "leaky_relu": (lambda x: F.leaky_relu(x, 0.1), IMAGES),
+    "leaky_relu steep": (lambda x: F.leaky_relu(x, 3), (3, 4)),
     "sigmoid": (F.sigmoid, (3, 4)),
     "softplus": (F.softplus, (3, 4)),
     "softmax": (F.softmax, (3, 4, 2)),

@@ -62,3 +62,17 @@ def pool(kernel: Any, draw: Draw) -> list[Array]:
 
 def add_up(kernel: Any, draw: Draw) -> list[Array]:
     return [kernel.total(draw(2001, 5), (0,))]
+
+
+def normalise(kernel: Any, draw: Draw) -> list[Array]:
+    x, x2 = draw(2, 5, 23, 29) + 1, draw(2, 5, 23, 29)
+    return [*kernel.moments(x), kernel.dot(x, x2), kernel.affine(x, draw(5), draw(5), x2, draw(5))]
+
+
+def update(kernel: Any, draw: Draw) -> list[Array]:
+    w, g, v, squares = draw(300), draw(300), draw(300), draw(300) ** 2
+    kernel.sgd(w, g, 0.5)
+    kernel.momentum(w, g, v, 0.5, 0.8)
+    kernel.adagrad(w, g, squares, 0.5, 0.1)
+    kernel.adam(w, g, v, squares, 0.5, 0.7, 0.6, 0.1)
+    return [w, v, squares]

@@ -21,7 +21,17 @@ def total(x: Array, axes: tuple[int, ...]) -> Array:
 
 def column_sums(matrix: Array) -> Array:
     while len(matrix) > FEW_ROWS:
-        folded = elementwise.empty((-(-len(matrix) // RUN), matrix.shape[1]), matrix)
+        folded = room_for_folding(matrix)
         launch("sums", "fold", folded.size, matrix, folded, matrix.size)
         matrix = folded
     return matrix.sum(axis=0)
+
+
+def room_for_folding(matrix: Array) -> Array:
+    return elementwise.empty((-(-len(matrix) // RUN), matrix.shape[1]), matrix)
+
+
+def sum_of_squares(x: Array) -> Array:
+    """CuPy shares out the sum of a whole array well, but leaves the product of two vectors to one core."""
+    flat = x.transpose(elementwise.memory_order(x))
+    return (flat * flat).sum()

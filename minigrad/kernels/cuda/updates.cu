@@ -1,4 +1,4 @@
-// The optimisers' rules, as optimizers.py gives them. A thread takes one weight w, its gradient g and its state.
+// The optimisers' rules, as kernels/updates.py gives them. A thread takes one weight w, its gradient g and its state.
 
 KERNEL sgd(Index threads, const Real* g, Real* w, Real lr) {
     Index t = thread_index();
@@ -20,7 +20,7 @@ KERNEL adagrad(Index threads, const Real* g, Real* w, Real* h, Real lr, Real eps
     w[t] -= lr * g[t] / (sqrt(h[t]) + eps);
 }
 
-// The rates are 1 - beta1 and 1 - beta2. The corrections for starting at zero are in lr and eps already.
+// The rates are 1 - beta1 and 1 - beta2.
 KERNEL adam(Index threads, const Real* g, Real* w, Real* m, Real* v, Real lr, Real rate1, Real rate2, Real eps) {
     Index t = thread_index();
     if (t >= threads) return;
