@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.core import as_variable
-from minigrad.kernels import elementwise
-from minigrad.kernels.selector import sum_kernel, update_kernel
+from minigrad.kernels import elementwise, sums
+from minigrad.kernels.selector import update_kernel
 from minigrad.layers import Layer
 from minigrad.parameter import Parameter
 
@@ -156,7 +156,7 @@ class ClipGrad:
     def __call__(self, params: list[Parameter]) -> None:
         gradients = [_gradient(param) for param in params]
         xp = array_module(*gradients)
-        norm = xp.sqrt(sum(sum_kernel(gradient).sum_of_squares(gradient) for gradient in gradients))
+        norm = xp.sqrt(sum(sums.sum_of_squares(gradient) for gradient in gradients))
         if not backend.on_gpu(norm) and norm <= self.max_norm:  # to ask a GPU would be to wait for it
             return
         rate = self.max_norm / xp.maximum(norm, self.max_norm)

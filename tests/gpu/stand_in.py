@@ -95,7 +95,7 @@ def _launch(*arrays):
     counts["launches"] += 1
     for array in arrays:
         if isinstance(array, np.ndarray) and array.size >= LARGE:
-            steps = [abs(step) for step, size in zip(array.strides, array.shape) if step and size > 1]
+            steps = [np.abs(step) for step, size in zip(array.strides, array.shape) if step and size > 1]
             counts["elements against the order"] += array.size if steps and steps[-1] > min(steps) else 0
 
 

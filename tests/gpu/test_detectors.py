@@ -10,15 +10,15 @@ import pytest
 import detection
 import minigrad.functions as F
 import minigrad.layers as L
-from detection.training import RECIPES, RunFolder, Trainer, read_training_data
-from minigrad import optimizers
-from minigrad.kernels.windows import from_hwnc
-from minigrad.models import Sequential
 from detection.backbones.resnet import Block, ResNet18
 from detection.boxes import Boxes
 from detection.data import read_dataset
 from detection.models import MODELS
+from detection.training import RECIPES, RunFolder, Trainer, read_training_data
+from minigrad import optimizers
 from minigrad.backend import on_gpu, to_gpu
+from minigrad.kernels.windows import from_hwnc
+from minigrad.models import Sequential
 from tests.helpers import relative_error
 
 pytestmark = pytest.mark.usefixtures("cupy", "tiny_backbones")

@@ -1,6 +1,7 @@
 """Matrix products, straight from cuBLAS. For stacks, CuPy's own `matmul` may copy a transposed one, and skip TF32."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ BUSY = 1 << 21  # numbers in a product that give each core of a large GPU a tile
 SHORTEST_SUM = 512
 
 
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: Any, b: Any) -> Array:
     """a (B, M, L) @ b (B, L, N). Each stack is contiguous, or is the transpose of one that is."""
     cupy, (stack, rows, length), columns = array_module(a, b), a.shape, b.shape[2]
     if a.dtype != b.dtype or b.shape[:2] != (stack, length):

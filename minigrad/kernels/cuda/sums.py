@@ -29,9 +29,3 @@ def column_sums(matrix: Array) -> Array:
 
 def room_for_folding(matrix: Array) -> Array:
     return elementwise.empty((-(-len(matrix) // RUN), matrix.shape[1]), matrix)
-
-
-def sum_of_squares(x: Array) -> Array:
-    """CuPy shares out the sum of a whole array well, but leaves the product of two vectors to one core."""
-    flat = x.transpose(elementwise.memory_order(x))
-    return (flat * flat).sum()
