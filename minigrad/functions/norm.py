@@ -51,7 +51,7 @@ def _channel_sum(x: Variable) -> Variable:
 class ChannelAffine(Op):
     """y = x · scale + shift, with one scale and one shift a channel. A second term, x2 · scale2, may follow."""
 
-    reads = ((1,), (0,), (), (4,), (3,))
+    reads: tuple[tuple[int, ...], ...] = ((1,), (0,), (), (4,), (3,))
 
     def forward(self, x: Array, scale: Array, *more: Array) -> Array:
         return channel_kernel(x).affine(x, scale, *more)
