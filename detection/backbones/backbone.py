@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import minigrad.functions as F
 from minigrad import Layer, Variable
 from minigrad.layers import BatchNorm
 
@@ -49,3 +50,12 @@ class Backbone(Layer):
 
     def load_pretrained(self) -> None:
         self.load_weights(self.weights_file(), allow_extra=True)  # the file holds the classifier too
+
+
+def halve(x: Variable) -> Variable:
+    """2×2 max pooling in "ceil mode": an odd last row or column is kept, so that 75 becomes 38."""
+    if x.shape[2] % 2:
+        x = F.concat([x, x[:, :, -1:]], axis=2)
+    if x.shape[3] % 2:
+        x = F.concat([x, x[:, :, :, -1:]], axis=3)
+    return F.pooling(x, 2, 2)

@@ -2,6 +2,7 @@
 
 from detection.training.recipes.center import CenterRecipe
 from detection.training.recipes.grid import ClassicGrid, ModernGrid
+from detection.training.recipes.one_stage import BoxRecipe, SSDRecipe, YOLORecipe
 from detection.training.recipes.recipe import Recipe
 
 __all__ = ["RECIPES", "Recipe"]
@@ -9,4 +10,7 @@ __all__ = ["RECIPES", "Recipe"]
 RECIPES: dict[str, dict[str, Recipe]] = {  # by model; the first is the default
     "center": {"center": CenterRecipe()},
     "grid": {"modern": ModernGrid(), "classic": ClassicGrid()},
+    "box": {"box": BoxRecipe()},
+    "yolov1": {"yolov1": YOLORecipe()},
+    "ssd": {"ssd": SSDRecipe()},
 }

@@ -32,6 +32,30 @@ class Recipe:
         raise NotImplementedError
 
 
+class FineTuning(Recipe):
+    """What suits a pretrained backbone and few photos: its early stages and its batch norm frozen, and AdamW."""
+
+    lr: float
+    backbone_lr: float  # a multiple of `lr`
+    frozen_stages: int
+    pictures: int  # to see, for 100 photos
+    weight_decay, warmup = 0.05, 0.08
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        model.backbone.freeze_stages(self.frozen_stages)
+        model.backbone.freeze_norms()
+        optimizer = optimizers.AdamW(self.lr, beta2=0.99, weight_decay=self.weight_decay).setup(model)
+        optimizer.scale_lr(model.backbone, self.backbone_lr)
+        optimizer.add_hook(optimizers.ClipGrad(10))
+        return optimizer
+
+    def lr_factor(self, step: int, progress: float) -> float:
+        return rise_and_fall(progress, self.warmup)
+
+    def epochs(self, photos: int, on_gpu: bool) -> int:
+        return epochs_to_see(self.pictures, photos, on_gpu)
+
+
 def epochs_to_see(pictures: int, photos: int, on_gpu: bool) -> int:
     """Epochs that show about this many pictures for 100 photos: more for a larger set, and four times on a GPU."""
     wanted = pictures * max(0.5, math.sqrt(photos / 100)) * (4 if on_gpu else 1)

@@ -1,0 +1,49 @@
+"""Every detector, on a tiny backbone, learns a few drawn scenes by heart: its loss and its decoding agree."""
+
+import numpy as np
+import pytest
+
+from detection import metrics
+from detection.boxes import Boxes
+from detection.data.augment import Sample, resize
+from detection.data.scenes import KINDS, draw_scene
+from detection.models import MODELS
+from detection.training.recipes.recipe import rise_and_fall
+from minigrad import optimizers
+
+pytestmark = pytest.mark.usefixtures("tiny_backbones")
+
+RUNS = {  # size, steps, learning rate
+    "center": (96, 80, 1e-2),
+    "grid": (128, 80, 3e-3),
+    "box": (64, 120, 5e-3),
+    "yolov1": (192, 80, 2e-3),
+    "ssd": (96, 80, 3e-3),
+}
+
+
+def few_scenes(size, cars):
+    """Four scenes, in which no two cars are close enough to share a cell of `grid` or `yolov1`."""
+    drawn = (Sample(*draw_scene(np.random.default_rng(seed), (192, 192), (cars, cars))) for seed in range(100))
+    apart = (scene for scene in drawn if cars == 1 or np.ptp(scene.boxes.xyxy.reshape(2, 2, 2).mean(1), 0).max() > 64)
+    return [resize(next(apart), (size, size)) for _ in range(4)]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_learns_a_few_scenes(name):
+    size, steps, lr = RUNS[name]
+    scenes, model = few_scenes(size, cars=1 if name == "box" else 2), MODELS[name](KINDS, size=size)
+    truths, inputs = [scene.boxes for scene in scenes], model.inputs(scenes)
+    assert len(set(Boxes.concatenate(truths).labels)) > 1
+
+    def ap50():
+        return metrics.evaluate([model.predict(scene.image, conf=0.001) for scene in scenes], truths, KINDS).ap50
+
+    assert ap50() < 0.5
+    optimizer = optimizers.Adam(beta2=0.99).setup(model)
+    for step in range(steps):
+        optimizer.lr = lr * rise_and_fall(step / steps, 0.1)
+        sum(model.losses(model(inputs), truths).values()).backward()
+        optimizer.update()
+        model.cleargrads()
+    assert ap50() >= 0.95
