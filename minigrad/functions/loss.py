@@ -8,7 +8,7 @@ from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.config import Config
 from minigrad.core import Variable, as_variable
-from minigrad.functions.activation import LogSoftmax, Softplus, sigmoid, sigmoid_slope, softmax
+from minigrad.functions.activation import Softmax, Softplus, sigmoid, sigmoid_slope, softmax
 from minigrad.functions.arithmetic import clip, log, maximum
 from minigrad.functions.op import Op, Operand, fused
 from minigrad.kernels import elementwise, sums
@@ -34,7 +34,7 @@ class BinaryCrossEntropy(Op):
 
 
 class SoftmaxCrossEntropy(Op):
-    """y = -Σ ln p[t] / N, from log-probabilities ln p = log_softmax(x). ∂y/∂x = (p - one_hot(t)) / N."""
+    """y = -Σ ln p[t] / N, where p = softmax(x). ∂y/∂x is the error, p - one_hot(t), over N."""
 
     reads = ((0,),)
 
@@ -42,16 +42,20 @@ class SoftmaxCrossEntropy(Op):
         self.labels = labels
 
     def forward(self, x: Array) -> Array:
-        self.places = array_module(x).arange(len(x)), self.labels
-        self.log_p = LogSoftmax(1).forward(x)
-        return self.log_p[self.places].sum() / -max(1, len(x))
+        xp, self.count = array_module(x), max(1, len(x))
+        shifted, places = Softmax(1).shifted(x), (xp.arange(len(x)), self.labels)
+        chosen, p = shifted[places], xp.exp(shifted, out=shifted)
+        total = p.sum(axis=1)
+        p /= total[:, None]
+        p[places] -= 1
+        self.error = p
+        return (xp.log(total) - chosen).sum() / self.count
 
     def backward(self, gy: Variable) -> Variable:
-        xp, count = array_module(self.log_p), max(1, len(self.log_p))
-        p = softmax(self.inputs[0]) if Config.enable_backprop else as_variable(xp.exp(self.log_p))
-        one_hot = xp.zeros_like(p.data)
-        one_hot[self.places] = 1
-        return fused(lambda p, gy, one_hot: (p - one_hot) * (gy / count), p, gy, as_variable(one_hot))
+        if not Config.enable_backprop:
+            return as_variable(self.error * (gy.data / self.count))
+        p = softmax(self.inputs[0])
+        return (p - (p.data - self.error)) * (gy / self.count)  # the same, with p as a step of the graph
 
 
 class SigmoidCrossEntropy(Op):
@@ -90,7 +94,7 @@ class SmoothL1(Op):
 
     def forward(self, x: Array) -> Array:
         c = x.clip(-self.beta, self.beta)
-        return (sums.total(c * x, tuple(range(x.ndim))) - sums.sum_of_squares(c) / 2) / self.beta
+        return (sums.dot(c, x) - sums.dot(c, c) / 2) / self.beta
 
     def backward(self, gy: Variable) -> Variable:
         return clip(self.inputs[0], -self.beta, self.beta) * (gy / self.beta)

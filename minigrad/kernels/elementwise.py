@@ -41,16 +41,12 @@ def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = PIE
 
     If a row writes where the next `overlap` rows do, slices that are neighbours never run at the same time.
     """
-    if not _worth_sharing(array, most):
+    if array.size < 2 * PIECE or backend.on_gpu(array):
         return [work(slice(0, rows))]
     if overlap:
         slices = threads.split(rows, max(2 * overlap, most * rows // array.size // 2))
         return threads.run(work, slices[::2]) + threads.run(work, slices[1::2])
     return threads.run(work, threads.split(rows, most * rows // array.size, threads.count()))
-
-
-def _worth_sharing(array: Array, most: int) -> bool:
-    return array.size >= 2 * most and not backend.on_gpu(array)
 
 
 def each_chunk(work: Callable[..., Any], *arrays: Array, chunk: int = PIECE) -> list[Any]:
@@ -102,7 +98,8 @@ def evaluate(formula: Callable[..., Array], *arrays: Array) -> Array:
         out[...] = formula(*chunks)
         return out
 
-    return apply(work, *arrays, chunk=CHUNK)
+    is_small = max(array.size for array in arrays) < 2 * PIECE and not backend.on_gpu(arrays[0])
+    return formula(*arrays) if is_small else apply(work, *arrays, chunk=CHUNK)
 
 
 def contiguous(x: Array) -> Array:

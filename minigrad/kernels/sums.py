@@ -52,6 +52,12 @@ def add_up(arrays: Iterable[Array]) -> Array:
     return result
 
 
+def dot(a: Array, b: Array) -> Any:
+    """Σ a · b over all elements."""
+    order = memory_order(a)
+    left, right = a.transpose(order).reshape(-1), b.transpose(order).reshape(-1)
+    return sum(share(lambda part: left[part] @ right[part], len(left), left))
+
+
 def sum_of_squares(x: Array) -> Any:
-    flat = x.transpose(memory_order(x)).reshape(-1)
-    return sum(share(lambda part: flat[part] @ flat[part], len(flat), flat))
+    return dot(x, x)

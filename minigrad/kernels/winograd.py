@@ -168,7 +168,11 @@ class Plan:
         filters.multiply(v, products)
         if b is not None:
             products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
-        threads.run(lambda part: tiles.collect(part[1], self.AT, part[0], y), self.by_run(products, block), products.size < BRIEF)
+        threads.run(
+            lambda part: tiles.collect(part[1], self.AT, part[0], y),
+            self.by_run(products, block),
+            products.size < BRIEF,
+        )
 
     def spread(self, name: str, x: np.ndarray, t: np.ndarray, pad: Pair, block: list[Run]) -> np.ndarray:
         """The block's tiles of x, transformed by t, as (a·a, tiles·N, C)."""
