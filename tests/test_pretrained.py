@@ -62,6 +62,20 @@ def test_no_network_is_one_line(tmp_path):
     assert not list(tmp_path.glob("*.h5"))
 
 
+def test_a_file_that_was_fetched_by_hand_is_converted_or_named(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    monkeypatch.setenv("MINIDET_WEIGHTS", str(tmp_path))
+    by_hand = tmp_path / "net.safetensors"
+    save_file({"w": np.ones(3, np.float32)}, by_hand)
+    whole = by_hand.read_bytes()
+    for content, key in (whole[:-1], "w"), (whole, "of another model"):
+        by_hand.write_bytes(content)
+        with pytest.raises(serializers.WeightsError, match="net.safetensors is damaged or is not someone/net"):
+            pretrained.fetch("net", "someone/net", lambda arrays, key=key: {"W": arrays[key]})
+        assert list(tmp_path.iterdir()) == [by_hand]
+    assert serializers.read_notes(pretrained.fetch("net", "someone/net", dict))["source"].endswith("someone/net")
+
+
 def test_preprocess_gives_normalised_rgb():
     array = VGG16.preprocess(Image.new("RGBA", (30, 20), (255, 0, 51, 255)))
     assert (array.shape, array.dtype) == ((3, 224, 224), np.float32)

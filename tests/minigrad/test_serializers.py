@@ -1,3 +1,5 @@
+import os
+
 import h5py
 import numpy as np
 import pytest
@@ -79,3 +81,10 @@ def test_a_failed_save_leaves_the_earlier_file(saved):
     with pytest.raises(TypeError):
         serializers.save_arrays(path, {"good": X, "bad": np.array([object()])})
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
+
+
+def test_what_a_killed_program_left_is_swept_up_but_not_what_another_is_writing(tmp_path):
+    old, fresh = tmp_path / ".a[1].h5.00000000.partial", tmp_path / ".a[1].h5.11111111.partial"
+    old.touch(), fresh.touch(), os.utime(old, (0, 0))
+    serializers.save_arrays(tmp_path / "a[1].h5", {"x": X})
+    assert set(tmp_path.iterdir()) == {fresh, tmp_path / "a[1].h5"}
