@@ -17,6 +17,7 @@ from minigrad.functions.norm import batch_norm, channel_affine, norm_as_affine
 from minigrad.functions.op import cast
 from minigrad.functions.pool import average_pooling, pooling, upsample
 from minigrad.functions.reduce import max, mean, min, sum, sum_to
+from minigrad.functions.roi import roi_pooling
 from minigrad.functions.shape import broadcast_to, concat, flatten, get_item, reshape, transpose
 
 __all__ = [
@@ -28,7 +29,7 @@ __all__ = [
     "linear", "matmul",
     "batch_norm", "channel_affine", "norm_as_affine",
     "cast",
-    "average_pooling", "pooling", "upsample",
+    "average_pooling", "pooling", "roi_pooling", "upsample",
     "max", "mean", "min", "sum", "sum_to",
     "broadcast_to", "concat", "flatten", "get_item", "reshape", "transpose",
 ]  # fmt: skip

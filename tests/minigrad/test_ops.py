@@ -86,6 +86,7 @@ CASES = {
     "pooling": (lambda x: F.pooling(x, 2, 2), IMAGES),
     "pooling overlapping": (lambda x: F.pooling(x, 3, (2, 1), 1), IMAGES),
     "average_pooling": (lambda x: F.average_pooling(x, (3, 2), 2, 1), IMAGES),
+    "roi_pooling": (lambda x: F.roi_pooling(x, [[1, 0, 0, 12, 10], [0, 2, 3, 4, 9]], (2, 3), 0.5), IMAGES),
     "upsample": (lambda x: F.upsample(x, (2, 3)), IMAGES),
     "channel_affine": (F.channel_affine, IMAGES, (3,), (3,)),
     "norm_as_affine": (lambda g, b, m, v: F.concat(F.norm_as_affine(g, b, m, positive(v), 1e-5), 0), *[(3,)] * 4),
