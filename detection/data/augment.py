@@ -1,6 +1,6 @@
 """Augmentation: random changes to a labelled picture, so that a few photos teach as much as many.
 
-Each function takes a Sample and a random generator, and gives a new Sample. Boxes follow the picture.
+Each function takes a Sample and a random generator, and gives a new Sample. Boxes and proposals follow the picture.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,10 +20,12 @@ VISIBLE = 0.3  # the share of its box that an object must keep in view to stay a
 class Sample(NamedTuple):
     image: Image.Image
     boxes: Boxes
+    proposals: Boxes | None = None  # regions that may hold an object, for the detectors that are given them
 
     def moved(self, image: Image.Image, scale: ArrayLike, shift: ArrayLike = (0, 0)) -> "Sample":
         """This sample on a new picture, to which its points went by (x, y) → (x, y) · scale + shift."""
-        return Sample(image, self.boxes.moved(scale, shift))
+        proposals = None if self.proposals is None else self.proposals.moved(scale, shift)
+        return Sample(image, self.boxes.moved(scale, shift), proposals)
 
     def resized(self, image: Image.Image) -> "Sample":
         """This sample on a larger or smaller copy of its picture."""
@@ -59,7 +61,8 @@ def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: Arra
         part = sample.image.resize((high - low).tolist(), Image.Resampling.BILINEAR, (x0, y0, x1, y1))
         image.paste(part, low.tolist())
     moved = sample.moved(image, scale, offset)
-    return Sample(image, _in_view(moved.boxes, canvas, whole))
+    proposals = None if moved.proposals is None else _in_view(moved.proposals, canvas)
+    return Sample(image, _in_view(moved.boxes, canvas, whole), proposals)
 
 
 def _in_view(boxes: Boxes, canvas: tuple[int, int], whole: float = 0) -> Boxes:
@@ -138,10 +141,12 @@ def random_view(
 def mosaic(view: Callable[[tuple[int, int]], Sample], rng: Generator, side: int) -> Sample:
     """A square of four pictures that meet at a random point. `view((width, height))` makes each."""
     x, y = np.rint(side * rng.uniform(0.3, 0.7, 2)).astype(int).tolist()
-    image, boxes = Image.new("RGB", (side, side)), []
+    image, parts = Image.new("RGB", (side, side)), []
     for left, width in (0, x), (x, side - x):
         for top, height in (0, y), (y, side - y):
             part = view((width, height))
             image.paste(part.image, (left, top))
-            boxes.append(part.boxes.moved(shift=(left, top)))
-    return Sample(image, Boxes.concatenate(boxes))
+            parts.append(part.moved(image, 1, (left, top)))
+    proposals = [part.proposals for part in parts if part.proposals is not None]
+    boxes = Boxes.concatenate([part.boxes for part in parts])
+    return Sample(image, boxes, Boxes.concatenate(proposals) if proposals else None)

@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
+from detection.boxes import Boxes
 from detection.data.augment import Sample, resize
 from detection.data.images import read_image
 from detection.data.records import Record
@@ -24,19 +25,30 @@ Proposer = Callable[[Image.Image], np.ndarray | None]
 
 
 class Photos:
-    """Records as Samples, for a model that sees `size` pixels. Decoded photos are kept until the cache is full."""
+    """Records as Samples, for a model that sees `size` pixels. Decoded photos are kept until the cache is full.
+
+    Proposals, which are slow to find and small to keep, are found once for each photo.
+    """
 
     def __init__(
         self, records: list[Record], size: int, cache_bytes: int = CACHE_BYTES, propose: Proposer | None = None
     ) -> None:
         self.records, self.size, self.room, self.propose = records, size, cache_bytes, propose
         self.cache: dict[int, Sample] = {}
+        self.proposals: dict[int, np.ndarray | None] = {}
         self.lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self.records)
 
     def __getitem__(self, index: int) -> Sample:
+        sample = self.decoded(index)
+        if self.propose and index not in self.proposals:
+            self.proposals[index] = self.propose(sample.image)
+        proposals = self.proposals.get(index)
+        return sample if proposals is None else sample._replace(proposals=Boxes(proposals))
+
+    def decoded(self, index: int) -> Sample:
         if index in self.cache:
             return self.cache[index]
         sample = self.read(self.records[index])

@@ -30,12 +30,26 @@ def red_square(rng):
 @pytest.mark.parametrize("name", GEOMETRY)
 def test_a_box_still_covers_its_object(name, rng):
     samples = [GEOMETRY[name](red_square(rng), rng) for _ in range(30)]
-    assert sum(len(boxes) for _, boxes, *_ in samples) >= 15
-    for image, boxes, *_ in samples:
+    assert sum(len(boxes) for _, boxes, _ in samples) >= 15
+    for image, boxes, _ in samples:
         if len(boxes):
             red = image.getchannel("R").point(lambda value: 255 * (value > 160)).getbbox()
             np.testing.assert_allclose(boxes.xyxy[0], red, atol=1.2)
             assert boxes.labels.tolist() == [2]
+
+
+@pytest.mark.parametrize("name", [*GEOMETRY, "mosaic"])
+def test_proposals_go_where_boxes_go(name, rng):
+    def draw():
+        sample = red_square(rng)
+        return sample._replace(proposals=sample.boxes)
+
+    def view(canvas):
+        return augment.random_view(draw(), rng, canvas, 96, 1.5)
+
+    for _ in range(10):
+        sample = augment.mosaic(view, rng, 128) if name == "mosaic" else GEOMETRY[name](draw(), rng)
+        assert np.array_equal(augment.jitter_colour(sample, rng).proposals.xyxy, sample.boxes.xyxy)
 
 
 def test_a_sliver_is_dropped_but_not_a_crowd():
