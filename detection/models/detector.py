@@ -30,6 +30,7 @@ class Detector(Model):
     stretches: bool  # whether a photo is stretched to a square, or keeps its shape with its longer side at `size`
     nms_iou: float
     size_step = STRIDE  # an input's sides are multiples of this
+    scoring_cost = 1 / 3  # about how long a picture takes to score, if it takes 1 to train on
     two_stage = False  # whether it first proposes regions, and then classifies each
 
     def __init__(

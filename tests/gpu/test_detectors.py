@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import detection
 import minigrad.functions as F
@@ -13,7 +14,8 @@ import minigrad.layers as L
 from detection.backbones.resnet import Block, ResNet18
 from detection.boxes import Boxes
 from detection.data import read_dataset
-from detection.models import MODELS
+from detection.data.augment import Sample
+from detection.models import MODELS, faster_rcnn
 from detection.training import RECIPES, RunFolder, Trainer, read_training_data
 from minigrad import optimizers
 from minigrad.backend import on_gpu, to_gpu
@@ -29,7 +31,9 @@ def losses_of(run):
         return [float(row["train_loss"]) for row in csv.DictReader(file)]
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    "model", [pytest.param(name, marks=pytest.mark.slow if kind.two_stage else ()) for name, kind in MODELS.items()]
+)
 def test_train_and_predict(model, scenes, tmp_path):
     detector = detection.train(scenes, model, epochs=2, size=64, device="gpu", out=tmp_path / "run")
     assert all(on_gpu(param.data) and param.dtype == np.float32 for param in detector.params())
@@ -49,14 +53,16 @@ def test_train_and_predict(model, scenes, tmp_path):
 
 @pytest.mark.parametrize("objects", [0, 2])
 @pytest.mark.parametrize("model", MODELS)
-def test_losses_and_gradients_match(model, objects, rng):
-    images = rng.standard_normal((2, 3, 96, 96)).astype(np.float32)
+def test_losses_and_gradients_match(model, objects, rng, monkeypatch):
+    # Rounding may swap two proposals of nearly one score, and then other regions are sampled.
+    monkeypatch.setattr(faster_rcnn, "best_boxes", lambda said, anchors, *size: anchors[::7].clip(0, 96))
+    samples = [Sample(Image.fromarray(rng.integers(0, 256, (96, 96, 3), np.uint8)), Boxes()) for _ in range(2)]
     boxes = Boxes(np.array([[4.0, 6, 50, 40], [30, 34, 90, 80]]), np.array([0, 1]))
     results = []
-    for device, batch in ("gpu", to_gpu(images)), ("cpu", images):
+    for device in "gpu", "cpu":
         detector = MODELS[model](["a", "b"], size=96)
         detector.to_device(device)
-        terms = detector.losses(detector(batch), [boxes[np.arange(objects)], Boxes()])
+        terms = detector.losses(detector(detector.inputs(samples)), [boxes[np.arange(objects)], Boxes()])
         sum(terms.values()).backward()
         results.append([*terms.values(), *[param.grad for param in detector.params() if param.grad is not None]])
     for ours, truth in zip(*results, strict=True):

@@ -19,6 +19,9 @@ RUNS = {  # size, steps, learning rate
     "box": (64, 120, 5e-3),
     "yolov1": (192, 80, 2e-3),
     "ssd": (96, 80, 3e-3),
+    "rcnn": (96, 40, 5e-3),
+    "fast-rcnn": (96, 50, 5e-3),
+    "faster-rcnn": (96, 60, 5e-3),
 }
 
 
