@@ -12,6 +12,8 @@ import torch.nn.functional as T
 
 def tensor(value):
     """A copy of an array: float32 if it is real, and channels-last if it has four axes. Other values are kept."""
+    if isinstance(value, list):
+        return [tensor(item) for item in value]
     if not isinstance(value, np.ndarray):
         return value
     copy = torch.tensor(value, dtype=torch.float32 if value.dtype.kind == "f" else None)
@@ -110,7 +112,8 @@ def grid_loss(y, target, objectness_weight):
     return objectness_weight * cross_entropy(y[:, 0], target[:, 0]) + box
 
 
-def center_loss(y, centres, image, cell, truth, label, share, boost, stride, longest, box_weight, score_weight):
+def center_loss(y, counted, centres, positives, stride, longest, box_weight, score_weight):
+    image, cell, truth, label, share, boost = positives
     cells = y.flatten(2).transpose(1, 2)
     distances = (cells[image, cell, :4].clamp(max=longest).exp() - 1) * stride
     low, high, true_low, true_high = centres - distances[:, :2], centres + distances[:, 2:], truth[:, :2], truth[:, 2:]
@@ -118,7 +121,7 @@ def center_loss(y, centres, image, cell, truth, label, share, boost, stride, lon
     hull = area(low.minimum(true_low), high.maximum(true_high)) + 1e-6
     union = area(low, high) + area(true_low, true_high) - shared + 1e-6
     iou, logits = shared / union, cells[..., 4:]
-    target, weight = torch.zeros_like(logits), torch.ones_like(logits)
+    target, weight = torch.zeros_like(logits), counted * torch.ones_like(logits)
     target[image, cell, label], weight[image, cell, label] = iou.detach(), boost
     box = ((1 - iou + (hull - union) / hull) * share).sum()
     return box_weight * box + score_weight * len(y) * focal_loss(logits, target, weight)

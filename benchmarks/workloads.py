@@ -127,10 +127,11 @@ def total_loss(model, truths, outputs):
 
 def center_targets(x, truths):
     """The assignment of cells to objects, and the constants of the loss."""
-    centres = center.cell_centres(x[:, :, :: center.STRIDE, :: center.STRIDE])
-    positives, objects = center.assign_batch(truths, centres), max(1, sum(map(len, truths)))
+    maps = x[:, :, :: center.STRIDE, :: center.STRIDE]
+    centres, objects = center.cell_centres(maps), max(1, sum(int((~truth.ignored).sum()) for truth in truths))
+    positives, counted = center.assign_batch(truths, centres), center.counted_cells(truths, maps.shape[2:])
     weights = center.BOX_WEIGHT / objects, 1 / (objects * center.CELLS_AN_OBJECT * center.USUAL_IOU)
-    return centres[positives.cell], *positives, center.STRIDE, center.MAX_LOG_DISTANCE, *weights
+    return counted, centres[positives.cell], list(positives), center.STRIDE, center.MAX_LOG_DISTANCE, *weights
 
 
 def batches(model, photos):

@@ -73,9 +73,8 @@ class Center(Detector):
         iou, generalised_iou = overlap(boxes, positives.box)
 
         logits = cells[..., 4:]
-        counted = ~np.stack([excused_cells(truth, outputs.shape[2:], STRIDE).reshape(-1, 1) for truth in truths])
         target = xp.zeros(logits.shape, logits.dtype)
-        weight = backend.beside(counted, outputs.data) + target
+        weight = backend.beside(counted_cells(truths, outputs.shape[2:]), outputs.data) + target
         target[(*places, positives.label)], weight[(*places, positives.label)] = iou.data, positives.boost
         score = F.sigmoid_focal_loss(logits, target, weight=weight) * len(logits)
         return {
@@ -86,6 +85,11 @@ class Center(Detector):
 
 def cell_centres(maps: Variable) -> np.ndarray:
     return cell_corners(maps.shape[2:], STRIDE) + STRIDE / 2
+
+
+def counted_cells(truths: list[Boxes], shape: tuple[int, ...]) -> np.ndarray:
+    """A mask (N, cells, 1) of the cells that may be taught as background."""
+    return ~np.stack([excused_cells(truth, shape, STRIDE).reshape(-1, 1) for truth in truths])
 
 
 def decode(log_distances: Variable, centres: np.ndarray) -> Variable:

@@ -1,7 +1,7 @@
 """Share blocks of work among the cores. NumPy releases the GIL, so plain threads run in parallel.
 
 Each thread multiplies small matrices of its own, which stay in its cache, so BLAS is held to one thread meanwhile.
-A step shares work hundreds of times, for a fraction of a millisecond each. An executor's futures cost too much for that.
+A step shares work hundreds of times, for a fraction of a millisecond each, so an executor would cost too much.
 """
 
 import os
