@@ -135,7 +135,7 @@ def remove_partials(path: Path, older_than: float = -math.inf) -> None:
 
 
 def read_notes(path: str | Path) -> dict[str, Any]:
-    with _opened(path) as (file, _):
+    with _opened(path) as file:
         if len(text := file.attrs["notes"]) > MAX_NOTES_BYTES:
             raise WeightsError(f"{path} has {len(text):,} bytes of notes; the limit is {MAX_NOTES_BYTES:,}")
         if not isinstance(notes := json.loads(text), dict):
@@ -144,14 +144,14 @@ def read_notes(path: str | Path) -> dict[str, Any]:
 
 
 def read_state(path: str | Path) -> dict[str, np.ndarray]:
-    with _opened(path) as (_, datasets):
-        return {name: dataset[...] for name, dataset in _under("state/", datasets).items()}
+    with _opened(path) as file:
+        return {name: dataset[...] for name, dataset in _under("state/", checked_datasets(file, path)).items()}
 
 
 def load_weights(path: str | Path, params: Mapping[str, Parameter], allow_extra: bool = False) -> None:
     """Fill in every one of `params`. If the file lacks one or has a wrong shape, none is changed."""
-    with _opened(path) as (_, datasets):
-        stored = _under("weights/", datasets)
+    with _opened(path) as file:
+        stored = _under("weights/", checked_datasets(file, path))
         if extra := [] if allow_extra else sorted(stored.keys() - params.keys()):
             raise WeightsError(f"{path} is for another model: this one has no {extra[0]!r}")
         arrays = {name: _read(path, name, stored.get(name), param) for name, param in params.items()}
@@ -176,13 +176,13 @@ def _read(path: str | Path, name: str, dataset: Any, param: Parameter) -> np.nda
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _opened(path: str | Path) -> Iterator[Any]:
     with open_hdf5(path, "a minigrad file") as file:
         if file.attrs.get("format") != b"minigrad":
             raise WeightsError(f"{path} is an HDF5 file, but not one that minigrad wrote")
         if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
             raise WeightsError(f"{path} has format version {version}: upgrade minigrad to open it")
-        yield file, checked_datasets(file, path)
+        yield file
 
 
 @contextmanager

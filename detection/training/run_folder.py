@@ -26,6 +26,7 @@ class RunFolder:
         self.path = Path(path) if path else next(folder for folder in numbered if not folder.exists())
         self.resumed = resumed
         self.rows: list[dict[str, float]] = []
+        self.columns: list[str] = []
         self.rows_written = 0
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, not a folder")
@@ -59,7 +60,7 @@ class RunFolder:
                 (self / "config.json").unlink()
 
     def add_row(self, row: dict[str, float]) -> None:
-        """One line of results.csv. The first row must have every column."""
+        """One line of results.csv."""
         self.rows.append(row)
         self.write_rows()
 
@@ -67,9 +68,11 @@ class RunFolder:
         """On Windows a spreadsheet locks the file that it shows. The rows then wait for the next try."""
         if not self.rows:
             return
+        if new := [key for row in self.rows[self.rows_written :] for key in row if key not in self.columns]:
+            self.columns, self.rows_written = list(dict.fromkeys(self.columns + new)), 0
         path, mode = self / "results.csv", "a" if self.rows_written else "w"
         with suppress(PermissionError), path.open(mode, encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, list(self.rows[0]))
+            writer = csv.DictWriter(file, self.columns)
             if not self.rows_written:
                 writer.writeheader()
             for row in self.rows[self.rows_written :]:

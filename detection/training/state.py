@@ -37,7 +37,7 @@ def fingerprint(records: list[Record]) -> str:
 
 
 def save(path: Path, model: Detector, optimizer: Optimizer, state: State) -> None:
-    columns = list(state.rows[0]) if state.rows else []
+    columns = list(dict.fromkeys(column for row in state.rows for column in row))
     arrays = {"results": np.array([[row.get(column, math.nan) for column in columns] for row in state.rows])}
     updates = {name: optimizer.steps[param] for name, param in model.named_params().items() if param in optimizer.steps}
     for name, param in model.named_params().items():

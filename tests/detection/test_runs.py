@@ -9,6 +9,7 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -227,6 +228,14 @@ def test_a_damaged_config_is_named(unbroken, tmp_path, change):
     (tmp_path / "config.json").write_text(json.dumps(json.loads((unbroken / "config.json").read_bytes()) | change))
     status, _, err = minidet("train", "--resume", tmp_path)
     assert status == 1 and "config.json is damaged" in err
+
+
+def test_a_run_whose_first_validation_loss_was_nan_resumes(scenes, tmp_path, monkeypatch):
+    losses, validate = iter([np.nan]), scorer.validate
+    monkeypatch.setattr(scorer, "validate", lambda *both: replace(validate(*both), loss=next(losses, 1.0)))
+    assert minidet("train", scenes, *SMALL, "--epochs", 1, "--out", tmp_path)[0] == 0
+    assert minidet("train", "--resume", tmp_path, "--epochs", 2)[0] == 0
+    assert [row["val_loss"] for row in rows_of(tmp_path)] == ["", "1"]
 
 
 def test_a_run_without_its_last_checkpoint_is_not_started_again(unbroken, tmp_path):
