@@ -37,6 +37,9 @@ def require_gpu() -> Any:
     try:
         import cupy
     except ImportError as error:
+        if error.name != "cupy":
+            cause = str(error).strip("=\n ").rpartition("\n")[2].strip()  # the last line of CuPy's long message
+            raise DeviceError(f"CuPy does not load ({cause}): uninstall each cupy package, and install one") from error
         raise DeviceError('the GPU needs CuPy: in the checkout, run pip install ".[cuda12]" or ".[cuda13]"') from error
     if not cupy.cuda.is_available():
         raise DeviceError("CuPy finds no GPU: check that an NVIDIA driver is installed, with nvidia-smi")

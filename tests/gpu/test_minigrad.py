@@ -163,7 +163,7 @@ def test_running_out_of_memory_is_explained(cupy):
     pool.set_limit(size=pool.total_bytes() + 1000)
     try:
         with pytest.raises(DeviceError, match="no room for .* MB more: use a smaller batch") as caught:
-            F.concat([x] * 16)
+            F.upsample(x, 8)
     finally:
         pool.set_limit(size=0)
     assert isinstance(caught.value, MemoryError) and float(F.concat([x] * 16).sum()) == 16 * x.size

@@ -6,7 +6,7 @@ the kernel expects. So `launch` reads the kernel's signature, and converts or re
 
 import re
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ def axes(image: Pair, window: Window, positions: Pair | None = None) -> list[tup
 
 
 def source(file: str, real: type, index: type) -> str:
-    texts = [(files("minigrad.kernels.cuda") / name).read_text("ascii") for name in ("common.cuh", f"{file}.cu")]
+    texts = [Path(__file__).with_name(name).read_text("ascii") for name in ("common.cuh", f"{file}.cu")]
     return "\n".join([f"typedef {C_TYPES[real]} Real;", f"typedef {C_TYPES[index]} Index;", *texts])
 
 
