@@ -169,7 +169,7 @@ class Trainer:
         scoring_seconds = self.scorer.fit_into(self.schedule.length) if minutes else 0
         self.scorer.recall_best()
         weights = sum(param.size for param in self.model.params() if param.data is not None)
-        scoring_steps = len(self.scorer.photos) / self.batch / 3  # a step is about three forward passes
+        scoring_steps = len(self.scorer.photos) * self.model.scoring_cost / self.batch
         self.schedule.begin(scoring_seconds, scoring_steps, saving_seconds=weights / WEIGHTS_A_SECOND)
         self.next_save = self.schedule.elapsed() + SAVE_EVERY
 

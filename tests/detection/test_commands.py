@@ -127,7 +127,7 @@ def test_bad_inputs_give_one_line_and_bad_calls_status_2(run, scenes, tmp_path):
 
 
 def test_the_commands_choices_are_all_there_are():
-    assert set(cli.MODELS) >= set(models.MODELS) and set(cli.BACKBONES) >= set(backbones.BACKBONES)
+    assert set(cli.MODELS) == set(models.MODELS) and set(cli.BACKBONES) == set(backbones.BACKBONES)
 
 
 def test_validation_photos_without_boxes_are_refused(scenes, tmp_path):
