@@ -41,7 +41,7 @@ def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = PIE
 
     If a row writes where the next `overlap` rows do, slices that are neighbours never run at the same time.
     """
-    if array.size < 2 * PIECE or backend.on_gpu(array):
+    if array.size < threads.BRIEF or backend.on_gpu(array):
         return [work(slice(0, rows))]
     if overlap:
         slices = threads.split(rows, max(2 * overlap, most * rows // array.size // 2))
@@ -98,7 +98,7 @@ def evaluate(formula: Callable[..., Array], *arrays: Array) -> Array:
         out[...] = formula(*chunks)
         return out
 
-    is_small = max(array.size for array in arrays) < 2 * PIECE and not backend.on_gpu(arrays[0])
+    is_small = max(array.size for array in arrays) < threads.BRIEF and not backend.on_gpu(arrays[0])
     return formula(*arrays) if is_small else apply(work, *arrays, chunk=CHUNK)
 
 

@@ -14,6 +14,7 @@ from minigrad.kernels import threads
 SMALL_PRODUCT = 10**6
 WIDTHS = (64, 48, 32)  # whole vector registers, best first
 WIDEST = 128
+JOB = 1 << 26  # multiplications that are worth a turn at the GIL
 ROWS = 6  # that BLAS takes at once
 
 
@@ -36,7 +37,14 @@ def cut(b: np.ndarray, width: int) -> np.ndarray:
 
 
 def multiply(a: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
-    """out (P, M, N) = a (P, M, K) @ b (P, K, N), where `panels` is b, cut."""
+    """out (P, M, N) = a (P, M, K) @ b (P, K, N), where `panels` is b, cut. The threads share the P products."""
+    if threads.inside_job():
+        return _multiply(a, panels, out)
+    shares = threads.split(len(a), JOB // (out[0].size * a.shape[2]), threads.count())
+    threads.run(lambda some: _multiply(a[some], panels[some], out[some]), shares)
+
+
+def _multiply(a: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
     (count, rows, depth), width = a.shape, panels.shape[3]
     step = SMALL_PRODUCT // (depth * width * ROWS) * ROWS if width <= WIDEST and _skips_the_copy() else 0
     whole = rows - rows % step if 0 < step < rows else 0

@@ -16,6 +16,7 @@ import numpy as np
 
 Job = TypeVar("Job")
 
+BRIEF = 1 << 19  # elements that one thread passes over in less time than it takes to share them out
 BUFFER = 1024  # elements; NumPy copies rows that are shorter than its buffer before it works on them
 
 _turn = threading.Lock()  # BLAS's thread count belongs to the whole process, so callers take turns with the cores

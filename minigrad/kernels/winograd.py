@@ -9,7 +9,6 @@ costs 36 multiplications a pair of channels, where the direct way costs 144.
 The functions have the signatures of `im2col`'s.
 """
 
-import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -17,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.config import Config
-from minigrad.kernels import filter_cache, memory, panels, sums, threads, tiles
+from minigrad.kernels import filters, memory, panels, sums, threads, tiles
+from minigrad.kernels.filters import Transformed, mix
 from minigrad.kernels.tiles import Run
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
@@ -26,8 +26,6 @@ WIDE = 256 * 128  # C·K from which the transformed filters outgrow the cache
 SMALL_BLOCK = 128  # tiles, at least, in a block that one thread works on
 LARGE_BLOCK = 1 << 24  # elements in the transformed tiles of a block that all threads work on
 FEW_TILES = 3 << 20  # elements in transformed tiles that can stay in the cache that the cores share
-BRIEF = 1 << 19  # elements that one thread transforms in less time than it takes to share them out
-JOB = 1 << 26  # multiplications that are worth a turn at the GIL
 
 
 def suits(window: Window) -> bool:
@@ -37,11 +35,11 @@ def suits(window: Window) -> bool:
 def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
     plan = _plan(window.positions(x.shape[2:]), len(x), w.shape[:2], x.dtype, threads.count())
     if plan.together and not Config.enable_backprop:
-        filters = filter_cache.kept(w, plan.m, lambda: Filters(plan.GG, to_hwck(w), whole=True))
+        u = filters.kept(plan.GG, w)
     else:
-        filter_cache.forget(w)  # in training they are about to change
-        filters = Filters(plan.GG, to_hwck(w), not plan.few_tiles)
-    return plan.convolve(to_hwnc(x), filters, b, window.pad)
+        filters.forget(w)  # in training they are about to change
+        u = Transformed(plan.GG, to_hwck(w), lazily=plan.few_tiles)
+    return plan.convolve(to_hwnc(x), u, b, window.pad)
 
 
 def input_gradient(gy: np.ndarray, w: np.ndarray, image: Pair, window: Window) -> np.ndarray:
@@ -62,13 +60,13 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
     """
     plan = _plan(x.shape[2:], len(x), (gy.shape[1], x.shape[1]), x.dtype, threads.count())
     x, gy, pad = to_hwnc(x), to_hwnc(gy), _full_padding(window)
-    filters, gx = (None, None) if w is None else (plan.turned_filters(w), memory.empty(x.shape, x.dtype))
+    u, gx = (None, None) if w is None else (plan.turned_filters(w), memory.empty(x.shape, x.dtype))
 
     def transformed(block: list[Run]) -> tuple[np.ndarray, np.ndarray]:
         """The block's x as (a·a, C, tiles) and its gy as (a·a, tiles, K). Its part of gx is made on the way."""
         v = plan.spread("v", gy, plan.BT, pad, block)
-        if filters is not None and gx is not None:
-            plan.finish(v, filters, None, block, gx)
+        if u is not None and gx is not None:
+            plan.finish(v, u, None, block, gx)
         return plan.spread("p", x, plan.A, (0, 0), block).swapaxes(1, 2), v
 
     def total(blocks: list[list[Run]]) -> np.ndarray:
@@ -77,50 +75,16 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
     gw = memory.empty((3, 3, x.shape[3], gy.shape[3]), x.dtype)
     if plan.few_tiles:  # a few channels at a time, so that what is summed stays in the cache until it is mixed
         (d, v), parts = transformed(plan.blocks[0]), threads.split(x.shape[3], 32, threads.count())
-        threads.run(lambda part: _mix(plan.turned.T, _sum_over_tiles(d[:, part], v), gw[:, :, part]), parts)
+        threads.run(lambda part: mix(plan.turned.T, _sum_over_tiles(d[:, part], v), gw[:, :, part]), parts)
     else:
         hands = [plan.blocks] if plan.together else threads.deal(plan.blocks)
-        _mix(plan.turned.T, sums.add_up(plan.each(total, hands)), gw)
+        mix(plan.turned.T, sums.add_up(plan.each(total, hands)), gw)
     return None if gx is None else from_hwnc(gx), from_hwck(gw)
 
 
 def _full_padding(window: Window) -> Pair:
     """The padding of gy that lets every output reach all the pixels that it read."""
     return 2 - window.pad[0], 2 - window.pad[1]
-
-
-class Filters:
-    """Filters (3, 3, C, K), transformed to (a·a, C, K) and cut into panels.
-
-    Unless they are transformed `whole`, each panel is made just before its use, and never leaves the cache.
-    """
-
-    def __init__(self, matrix: np.ndarray, w: np.ndarray, whole: bool) -> None:
-        self.matrix, self.outputs = matrix, w.shape[3]
-        self.plain: Any = panels.cut(w.reshape(9, *w.shape[2:]), panels.width(self.outputs))
-        self.whole = None
-        if whole or self.plain.shape[1] < threads.count():
-            whole_ = memory.empty((len(matrix), *self.plain.shape[1:]), w.dtype)
-            threads.run(lambda j: self.transform(j, whole_[:, j]), range(whole_.shape[1]), whole_.size < BRIEF)
-            self.whole, self.plain = whole_, None
-
-    def each_panel(self, work: Callable[[int], None]) -> None:
-        threads.run(work, range(self.plain.shape[1]))
-
-    def transform(self, panel: int, out: np.ndarray) -> None:
-        _mix(self.matrix, np.ascontiguousarray(self.plain[:, panel]), out)
-
-    def multiply(self, v: np.ndarray, out: np.ndarray) -> None:
-        """One matrix product a point: v (a·a, tiles, C) to out (a·a, tiles, K)."""
-        if self.whole is not None:
-            return _multiply(v, self.whole, out)
-
-        def work(panel: int) -> None:
-            u = memory.scratch("u", (len(v), 1, *self.plain.shape[2:]), v.dtype)
-            self.transform(panel, u)
-            panels.multiply(v, u, panels.cut(out, u.shape[3])[:, panel])
-
-        self.each_panel(work)
 
 
 class Plan:
@@ -140,44 +104,46 @@ class Plan:
         self.AT, self.BT, self.turned = map(np.ascontiguousarray, (self.A.T, B.T, self.GG[:, ::-1]))
         a_tile = len(self.GG) * max(channels)
         self.together = channels[0] * channels[1] >= WIDE
-        self.few_tiles = self.together and count_tiles(self.m) * a_tile <= FEW_TILES
         runs = tiles.runs(size, self.m, batch * max(channels), workers)
         per_block = LARGE_BLOCK // a_tile if self.together else max(SMALL_BLOCK, *channels)
         parts = threads.split(len(runs), per_block * len(runs) // count_tiles(self.m), 1 if self.together else workers)
         self.blocks = [runs[part] for part in parts]
+        self.few_tiles = self.together and len(self.blocks) == 1 and count_tiles(self.m) * a_tile <= FEW_TILES
 
     def each(self, work: Callable[[Any], Any], jobs: list[Any]) -> list[Any]:
         return [work(job) for job in jobs] if self.together else threads.run(work, jobs)
 
-    def turned_filters(self, w: np.ndarray) -> Filters:
-        return Filters(self.turned, to_hwck(w).swapaxes(2, 3), not self.few_tiles)
+    def turned_filters(self, w: np.ndarray) -> Transformed:
+        return Transformed(self.turned, to_hwck(w).swapaxes(2, 3), lazily=self.few_tiles)
 
-    def convolve(self, x: np.ndarray, filters: Filters, b: np.ndarray | None, pad: Pair) -> np.ndarray:
+    def convolve(self, x: np.ndarray, u: Transformed, b: np.ndarray | None, pad: Pair) -> np.ndarray:
         """x (H, W, N, C) to (N, K, OH, OW)."""
-        y = memory.empty((*self.size, self.batch, filters.outputs), self.dtype)
+        y = memory.empty((*self.size, self.batch, u.outputs), self.dtype)
 
         def work(block: list[Run]) -> None:
-            self.finish(self.spread("v", x, self.BT, pad, block), filters, b, block, y)
+            self.finish(self.spread("v", x, self.BT, pad, block), u, b, block, y)
 
         self.each(work, self.blocks)
         return from_hwnc(y)
 
-    def finish(self, v: np.ndarray, filters: Filters, b: np.ndarray | None, block: list[Run], y: np.ndarray) -> None:
+    def finish(self, v: np.ndarray, u: Transformed, b: np.ndarray | None, block: list[Run], y: np.ndarray) -> None:
         """Multiply a block's transformed tiles by the filters, and transform the products back into y."""
         products = self.buffer("p", block, y.shape[3])
-        filters.multiply(v, products)
+        u.multiply(v, products)
         if b is not None:
             products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
         threads.run(
             lambda part: tiles.collect(part[1], self.AT, part[0], y),
             self.by_run(products, block),
-            products.size < BRIEF,
+            products.size < threads.BRIEF,
         )
 
     def spread(self, name: str, x: np.ndarray, t: np.ndarray, pad: Pair, block: list[Run]) -> np.ndarray:
         """The block's tiles of x, transformed by t, as (a·a, tiles·N, C)."""
         out = self.buffer(name, block, x.shape[3])
-        threads.run(lambda part: tiles.spread(x, t, self.m, pad, *part), self.by_run(out, block), out.size < BRIEF)
+        threads.run(
+            lambda part: tiles.spread(x, t, self.m, pad, *part), self.by_run(out, block), out.size < threads.BRIEF
+        )
         return out
 
     def buffer(self, name: str, block: list[Run], channels: int) -> np.ndarray:
@@ -197,24 +163,8 @@ class Plan:
 _plan = lru_cache(256)(Plan)
 
 
-def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """`panels.multiply`, with the points shared among the threads. Nearly all the arithmetic is here."""
-    if threads.inside_job():
-        return panels.multiply(a, b, out)
-    points = threads.split(len(a), JOB // (out[0].size * a.shape[2]), threads.count())
-    threads.run(lambda some: panels.multiply(a[some], b[some], out[some]), points)
-
-
 def _sum_over_tiles(d: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """d (a·a, C, tiles) @ v (a·a, tiles, K)."""
+    """d (a·a, C, tiles) @ v (a·a, tiles, K). Panels pay only in the small products that one thread makes."""
     out = memory.empty((*d.shape[:2], v.shape[2]), v.dtype)
-    _multiply(d, panels.cut(v, panels.width(v.shape[2]) if threads.inside_job() else v.shape[2]), out)
+    panels.multiply(d, panels.cut(v, panels.width(v.shape[2]) if threads.inside_job() else v.shape[2]), out)
     return out
-
-
-def _mix(matrix: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
-    """Weighted sums of planes: matrix (P, Q) with Q planes gives P planes of the same size."""
-    flat, into = planes.reshape(matrix.shape[1], -1), out.reshape(len(matrix), -1)
-    width = math.gcd(flat.shape[1], 1024)
-    flat, into = (panels.cut(array, width if width >= 64 else flat.shape[1]) for array in (flat, into))
-    threads.run(lambda part: np.matmul(matrix, flat[part], out=into[part]), threads.split(len(flat), 16))

@@ -7,7 +7,7 @@ import pytest
 
 import minigrad
 import minigrad.layers as L
-from minigrad.kernels import filter_cache, im2col, strips, winograd
+from minigrad.kernels import filters, im2col, panels, strips, threads, winograd
 from minigrad.kernels.selector import conv_kernel
 from minigrad.kernels.windows import Window
 from tests.helpers import relative_error
@@ -24,9 +24,9 @@ def test_im2col_matches_naive_loops(rng):
     assert relative_error(y, expected) < 1e-12
 
 
-def assert_matches_im2col(kernel, rng, images, filters, window):
-    x, w = rng.standard_normal(images), rng.standard_normal((filters, images[1], *window.size))
-    b, gy = rng.standard_normal(filters), rng.standard_normal((images[0], filters, *window.positions(images[2:])))
+def assert_matches_im2col(kernel, rng, images, k, window):
+    x, w = rng.standard_normal(images), rng.standard_normal((k, images[1], *window.size))
+    b, gy = rng.standard_normal(k), rng.standard_normal((images[0], k, *window.positions(images[2:])))
     for name, arguments in {
         "output": (x, w, b, window),
         "input_gradient": (gy, w, images[2:], window),
@@ -51,11 +51,30 @@ def test_winograd_on_random_shapes(seed):
 
 
 @pytest.mark.parametrize(
-    ("images", "filters"),
-    [((2, 200, 15, 13), 260), ((1, 512, 3, 4), 512), ((5, 16, 97, 120), 24), ((9, 192, 62, 50), 176)],
+    ("images", "k"),
+    [((2, 200, 15, 13), 260), ((1, 512, 3, 4), 512), ((5, 16, 97, 120), 24), ((3, 192, 62, 50), 176)],
 )
-def test_winograd_on_wide_layers_and_many_blocks(rng, images, filters):
-    assert_matches_im2col(winograd, rng, images, filters, Window((3, 3), pad=(1, 1)))
+def test_winograd_on_wide_layers_and_many_blocks(rng, images, k):
+    assert_matches_im2col(winograd, rng, images, k, Window((3, 3), pad=(1, 1)))
+
+
+@pytest.mark.parametrize("workers", [1, 2, 16])
+@pytest.mark.parametrize("seed", range(6))
+def test_panels_and_any_number_of_threads(seed, workers, monkeypatch):
+    """As on a CPU with AVX-512, whatever this one has."""
+    monkeypatch.setattr(panels, "_skips_the_copy", lambda: True)
+    monkeypatch.setattr(threads, "count", lambda: 1 if threads.inside_job() else workers)
+    rng = np.random.default_rng(seed)
+    c, k = rng.choice([96, 128, 144, 160, 200, 256, 320], 2).tolist()
+    images = (int(rng.integers(1, 4)), c, *rng.integers(5, 34, 2).tolist())
+    assert_matches_im2col(winograd, rng, images, k, Window((3, 3), pad=(1, 1)))
+    assert_matches_im2col(strips, rng, images, 64, Window((3, 3), (2, 2), (1, 1)))
+
+
+@pytest.mark.parametrize(("side", "channels"), [(224, 64), (80, 64), (40, 128), (28, 512)])
+def test_one_picture_has_work_for_sixteen_threads(side, channels):
+    plan = winograd.Plan((side, side), 1, (channels, channels), np.dtype("f"), workers=16)
+    assert len(plan.blocks[0] if plan.together else plan.blocks) >= 16
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -90,8 +109,8 @@ def test_the_kernel_is_picked_by_shape_unless_im2col_is_forced():
 
 def test_kept_filters_are_used_again_but_never_after_a_change(rng, monkeypatch):
     layer, x = L.Conv2d(256, 3, pad=1, in_channels=128, rng=rng), rng.standard_normal((1, 128, 5, 5), np.float32)
-    early_view, transforms, original = layer.W.data[7], [], winograd.Filters
-    monkeypatch.setattr(winograd, "Filters", lambda *args, **how: transforms.append(1) or original(*args, **how))
+    early_view, transforms, original = layer.W.data[7], [], filters.Transformed
+    monkeypatch.setattr(filters, "Transformed", lambda *args, **how: transforms.append(1) or original(*args, **how))
 
     def predict():
         with minigrad.no_grad():
@@ -104,6 +123,6 @@ def test_kept_filters_are_used_again_but_never_after_a_change(rng, monkeypatch):
     assert [predict(), predict()] == [2, 2]
     layer.W.data = layer.W.data[:, :, ::-1]
     assert predict() == 3
-    kept = len(filter_cache._entries)
+    kept = len(filters._entries)
     layer.W.data = None
-    assert len(filter_cache._entries) == kept - 1
+    assert len(filters._entries) == kept - 1
