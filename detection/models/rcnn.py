@@ -2,7 +2,7 @@
 
 Detection becomes classification. Selective search proposes regions; each is cut out with a little of its
 surroundings, warped to a square, and sent through the whole network, which names it and corrects its box. That is
-simple and slow: regions overlap, so every pixel is convolved hundreds of times.
+simple and slow: regions overlap, so every pixel is convolved dozens of times.
 
 With `vgg16` a region is warped to 224×224, as in the paper. Beyond the departures in `two_stage.py`, it:
 - warps to 64×64 for a ResNet, which takes seconds a photo on a CPU, not minutes;
@@ -13,11 +13,10 @@ With `vgg16` a region is warped to 224×224, as in the paper. Beyond the departu
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import minigrad.functions as F
-from detection.boxes import Boxes
-from detection.data.augment import Sample, place
+from detection.data.augment import GREY, Sample
 from detection.models.selective_search import selective_search
 from detection.models.two_stage import Proposed, TwoStage
 from minigrad import Variable
@@ -53,11 +52,14 @@ class RCNN(SearchedRegions):
         return inputs
 
     def region_features(self, source: list[Image.Image], regions: Sequence[np.ndarray]) -> Variable:
-        crops = [warp(image, box, self.side, self.context) for image, boxes in zip(source, regions) for box in boxes]
+        crops = [crop for pair in zip(source, regions) for crop in warp(*pair, self.side, self.context)]
         return F.pooling(self.feature_map(self.as_batch(crops)), 2, 2)
 
 
-def warp(image: Image.Image, box: np.ndarray, side: int, context: int) -> Image.Image:
-    """A square that the box fills, but for `context` pixels of its surroundings on each side."""
-    scale = (side - 2 * context) / (box[2:] - box[:2])
-    return place(Sample(image, Boxes()), (side, side), scale * image.size, context - box[:2] * scale).image
+def warp(image: Image.Image, boxes: np.ndarray, side: int, context: int) -> list[Image.Image]:
+    """For each box (P, 4), a square that it fills but for `context` pixels on each side. Beyond the picture is grey."""
+    margins = (boxes[:, 2:] - boxes[:, :2]) * context / (side - 2 * context)
+    windows = boxes + np.hstack([-margins, margins])
+    border = int(np.hstack([-windows[:, :2], windows[:, 2:] - image.size]).max(initial=0)) + 1
+    framed = ImageOps.expand(image, border, GREY)
+    return [framed.resize((side, side), Image.Resampling.BILINEAR, window) for window in (windows + border).tolist()]

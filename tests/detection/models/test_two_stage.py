@@ -67,8 +67,8 @@ def test_proposals_are_the_best_distinct_boxes_within_the_picture():
 def test_a_warped_region_fills_the_square_but_for_its_surroundings():
     image = Image.new("RGB", (100, 80), "blue")
     image.paste("red", (0, 20, 60, 32))
-    pixels = np.asarray(warp(image, np.array([0.0, 20, 60, 32]), 64, 8))
-    assert Image.fromarray(pixels[..., 0] > 128).getbbox() == (8, 8, 56, 56)
+    pixels = np.asarray(warp(image, np.array([[0.0, 20, 60, 32]]), 64, 8)[0])
+    assert Image.fromarray((pixels[..., 0] > 128) & (pixels[..., 1] < 64)).getbbox() == (8, 8, 56, 56)
     assert pixels[32, 3].tolist() == [127, 127, 127] and pixels[32, 60].tolist() == [0, 0, 255]
 
 
