@@ -1,5 +1,6 @@
 """Batches for training, decoded and augmented on threads while the step before them runs."""
 
+import functools
 import itertools
 import math
 import os
@@ -19,6 +20,7 @@ from detection.data.images import read_image
 from detection.data.records import Record
 
 CACHE_BYTES = 1 << 29
+FEW = 256  # photos; about as many as the cache holds
 In = TypeVar("In")
 Out = TypeVar("Out")
 Proposer = Callable[[Image.Image], np.ndarray | None]
@@ -91,6 +93,7 @@ def training_batches(
     """Batches without end, epoch after epoch. A run that is resumed passes over the first `start` of them.
 
     `augment(draw, rng)` makes a sample: `draw()` gives the photo whose turn it is and, if called again, random ones.
+    Of many photos, those come from the same batch, so that an epoch decodes each photo only once.
     With `fill`, an epoch's last batch is filled up with repeats, since a batch of one or two upsets batch norm.
     All randomness comes from (seed, epoch, turn), so the samples are the same for any number of workers.
     """
@@ -103,19 +106,18 @@ def training_batches(
             turns = [(epoch, turn, int(index)) for turn, index in enumerate(order)]
             yield from (turns[first : first + batch] for first in range(0, length, batch))
 
-    def sample(epoch: int, turn: int, index: int, files: list[Path]) -> Sample:
-        rng, first = np.random.default_rng([seed, 1, epoch, turn]), [index]
-
-        def draw() -> Sample:
-            chosen = first.pop() if first else int(rng.integers(len(photos)))
-            files.append(photos.records[chosen].image)
-            return photos[chosen]
-
-        return augment(draw, rng)
-
     def make(turns: list[tuple[int, int, int]]) -> Batch:
-        made = Batch()
-        made.extend(sample(*turn, made.files) for turn in turns)
+        made, photo = Batch(), functools.cache(photos.__getitem__)
+        others = range(len(photos)) if len(photos) <= FEW else [index for _, _, index in turns]
+
+        def draw(first: list[int], rng: np.random.Generator) -> Sample:
+            chosen = first.pop() if first else others[rng.integers(len(others))]
+            made.files.append(photos.records[chosen].image)
+            return photo(chosen)
+
+        for epoch, turn, index in turns:
+            rng = np.random.default_rng([seed, 1, epoch, turn])
+            made.append(augment(functools.partial(draw, [index], rng), rng))
         return made
 
     return ahead(make, itertools.islice(plan(), passed, None), workers)

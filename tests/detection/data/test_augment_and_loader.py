@@ -113,3 +113,13 @@ def test_large_photos_are_shrunk_and_the_cache_is_bounded(tmp_path):
 def test_an_error_on_a_loader_thread_reaches_the_loop():
     with pytest.raises(ZeroDivisionError):
         list(ahead(lambda number: 1 / number, [2, 1, 0]))
+
+
+def test_an_epoch_of_mosaics_decodes_each_of_many_photos_once(tmp_path, monkeypatch):
+    photos, decoded = Photos([Record(tmp_path / f"{i}", (9, 9), Boxes()) for i in range(400)], 64, cache_bytes=0), []
+    monkeypatch.setattr(
+        photos, "read", lambda record: decoded.append(record) or Sample(Image.new("L", (9, 9)), Boxes())
+    )
+    batches = training_batches(photos, lambda draw, rng: [draw() for _ in range(4)][0], 8, seed=0, workers=1)
+    assert all(len(set(batch.files)) == 8 < len(batch.files) for batch in itertools.islice(batches, 50))
+    assert len(decoded) <= 400 + 2 * 8  # two batches are made ahead
