@@ -29,8 +29,8 @@ SECONDS = 465  # for everything
 TESTS = [  # side by side, because most of their time goes into CuPy's compiling
     ["tests/minigrad/test_ops.py", "-k", "not cpu and contiguous"],
     ["tests/minigrad/test_ops.py", "-k", "not cpu and not contiguous"],
-    ["tests/gpu/test_minigrad.py"],
-    ["tests/gpu/test_kernels.py", "tests/gpu/test_detectors.py"],
+    ["tests/gpu/test_kernels.py", "tests/gpu/test_minigrad.py"],
+    ["tests/gpu/test_detectors.py"],
 ]
 
 

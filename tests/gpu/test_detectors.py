@@ -32,7 +32,7 @@ def losses_of(run):
 
 
 @pytest.mark.parametrize(
-    "model", [pytest.param(name, marks=pytest.mark.slow if kind.two_stage else ()) for name, kind in MODELS.items()]
+    "model", [pytest.param(name, marks=() if name in ("grid", "center") else pytest.mark.slow) for name in MODELS]
 )
 def test_train_and_predict(model, scenes, tmp_path):
     detector = detection.train(scenes, model, epochs=2, size=64, device="gpu", out=tmp_path / "run")
@@ -49,6 +49,15 @@ def test_train_and_predict(model, scenes, tmp_path):
         assert loaded.on_gpu == (device == "auto")
         again = loaded.predict(photo, conf=0)
         assert again.scores[0] == pytest.approx(found.scores[0], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_run_resumes_on_the_other_device(scenes, tmp_path):
+    for run, devices in ("moved", ["cpu", "gpu", "cpu"]), ("still", ["cpu"] * 3):
+        detection.train(scenes, "center", epochs=1, size=64, device=devices[0], out=tmp_path / run)
+        for epochs, device in enumerate(devices[1:], 2):
+            assert detection.train(resume=tmp_path / run, epochs=epochs, device=device).on_gpu == (device == "gpu")
+    assert losses_of(tmp_path / "moved") == pytest.approx(losses_of(tmp_path / "still"), rel=1e-2)
 
 
 @pytest.mark.parametrize("objects", [0, 2])
