@@ -84,7 +84,7 @@ def make_parser() -> argparse.ArgumentParser:
     train.set_defaults(seed=None)  # 0, but a resumed run has its own
 
     score = command("eval", "score a detector on labelled photos", checkpoint=CHECKPOINT_HELP, data=DATA_HELP)
-    score.add_argument("--split", default="val", metavar="NAME", help="train, val (the default) or test")
+    score.add_argument("--split", default="val", metavar="NAME", help="train, val (the default), test or all")
     add_device(score, "cpu")
     add_json(score)
 

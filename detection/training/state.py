@@ -38,7 +38,7 @@ def fingerprint(records: list[Record]) -> str:
 
 def save(path: Path, model: Detector, optimizer: Optimizer, state: State) -> None:
     columns = list(dict.fromkeys(column for row in state.rows for column in row))
-    arrays = {"results": np.array([[row.get(column, math.nan) for column in columns] for row in state.rows])}
+    arrays = {"results": np.array([[row.get(column, math.nan) for column in columns] for row in state.rows], float)}
     updates = {name: optimizer.steps[param] for name, param in model.named_params().items() if param in optimizer.steps}
     for name, param in model.named_params().items():
         arrays |= {f"optimizer/{name}/{index}": array for index, array in enumerate(optimizer.states.get(param, []))}
@@ -83,7 +83,7 @@ def _fill_optimizer(optimizer: Optimizer, model: Detector, updates: dict[str, in
 
 def _row(columns: list[str], values: list[float]) -> dict[str, float]:
     row = {str(column): value for column, value in zip(columns, values, strict=True) if not math.isnan(value)}
-    return row | {"epoch": int(row["epoch"]), "step": int(row["step"])}
+    return row | {"epoch": _count(int(row["epoch"])), "step": _count(int(row["step"]))}
 
 
 def _schedule(saved: dict[str, Any]) -> Schedule:

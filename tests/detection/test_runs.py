@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 
@@ -228,6 +229,17 @@ def test_a_damaged_config_is_named(unbroken, tmp_path, change):
     (tmp_path / "config.json").write_text(json.dumps(json.loads((unbroken / "config.json").read_bytes()) | change))
     status, _, err = minidet("train", "--resume", tmp_path)
     assert status == 1 and "config.json is damaged" in err
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("results", 1e30), ("results", np.nan), ("optimizer/head/W/1", np.inf)], ids=str
+)
+def test_a_state_that_makes_no_sense_is_refused(unbroken, tmp_path, name, value):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    with h5py.File(run / "last.h5", "r+") as file:
+        file[f"state/{name}"][...] = value
+    status, _, err = minidet("train", "--resume", run, "--epochs", 5)
+    assert status == 1 and "last.h5: the state of its run makes no sense" in err
 
 
 def test_a_run_whose_first_validation_loss_was_nan_resumes(scenes, tmp_path, monkeypatch):
