@@ -17,7 +17,8 @@ def affine(
     """x · scale + shift + x2 · scale2, where the scales and the shift (C,) have one number a channel."""
     xp, y = array_module(x), elementwise.empty(x.shape, x, _order(x))
     rows, into, rows2 = _rows(x), _rows(y), None if x2 is None else _rows(x2)
-    scale, shift, scale2 = (None if each is None else _along(rows, each) for each in (scale, shift, scale2))
+    scale = _along(rows, scale)
+    shift, scale2 = (None if values is None else _along(rows, values) for values in (shift, scale2))
 
     def work(part: slice) -> None:
         out = xp.multiply(rows[part], scale, out=into[part])

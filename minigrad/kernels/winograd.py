@@ -45,7 +45,7 @@ def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -
 def input_gradient(gy: np.ndarray, w: np.ndarray, image: Pair, window: Window) -> np.ndarray:
     """A convolution of gy with the filters turned by 180°, and with their input and output channels swapped."""
     plan = _plan(image, len(gy), w.shape[:2], gy.dtype, threads.count())
-    return plan.convolve(to_hwnc(gy), plan.turned_filters(w), None, _full_padding(window))
+    return plan.convolve(to_hwnc(gy), plan.turned_filters(w), None, full_padding(window))
 
 
 def filter_gradient(x: np.ndarray, gy: np.ndarray, window: Window) -> np.ndarray:
@@ -59,7 +59,7 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
     and the gradient of w̃ is Gᵀ[Σ over tiles of (A x Aᵀ) ⊙ (Bᵀ gy B)]G.
     """
     plan = _plan(x.shape[2:], len(x), (gy.shape[1], x.shape[1]), x.dtype, threads.count())
-    x, gy, pad = to_hwnc(x), to_hwnc(gy), _full_padding(window)
+    x, gy, pad = to_hwnc(x), to_hwnc(gy), full_padding(window)
     u, gx = (None, None) if w is None else (plan.turned_filters(w), memory.empty(x.shape, x.dtype))
 
     def transformed(block: list[Run]) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +82,7 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
     return None if gx is None else from_hwnc(gx), from_hwck(gw)
 
 
-def _full_padding(window: Window) -> Pair:
+def full_padding(window: Window) -> Pair:
     """The padding of gy that lets every output reach all the pixels that it read."""
     return 2 - window.pad[0], 2 - window.pad[1]
 

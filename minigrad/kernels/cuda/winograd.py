@@ -10,7 +10,7 @@ from minigrad.kernels import elementwise
 from minigrad.kernels.cuda import blas
 from minigrad.kernels.cuda.launch import axes, launch
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
-from minigrad.kernels.winograd import _full_padding
+from minigrad.kernels.winograd import full_padding
 
 
 def output(x: Array, w: Array, b: Array | None, window: Window) -> Array:
@@ -20,7 +20,7 @@ def output(x: Array, w: Array, b: Array | None, window: Window) -> Array:
 
 
 def input_gradient(gy: Array, w: Array, image: Pair, window: Window) -> Array:
-    return _input_gradient(_spread("spread_inputs", gy, _full_padding(window), image), w, image, len(gy))
+    return _input_gradient(_spread("spread_inputs", gy, full_padding(window), image), w, image, len(gy))
 
 
 def filter_gradient(x: Array, gy: Array, window: Window) -> Array:
@@ -30,7 +30,7 @@ def filter_gradient(x: Array, gy: Array, window: Window) -> Array:
 def gradients(x: Array, w: Array | None, gy: Array, window: Window) -> tuple[Any, Array]:
     """The gradients of the input (if `w` is given) and of the filters, which share the transform of gy."""
     image = x.shape[2:]
-    v = _spread("spread_inputs", gy, _full_padding(window), image)
+    v = _spread("spread_inputs", gy, full_padding(window), image)
     points = blas.long_product(_spread("spread_outputs", x, (0, 0), image), v)
     gw = elementwise.empty((3, 3, *points.shape[1:]), x)
     launch("winograd", "collect_filters", gw.size // 9, points, gw)
