@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 
@@ -11,13 +11,15 @@ class _Config(threading.local):
     train = True  # dropout drops, and batch norm uses the batch's statistics
     force_im2col = False  # convolve by the plain method; on a GPU, use none of our own kernels
     tf32 = os.environ.get("CUPY_TF32") == "1"  # a GPU's convolutions multiply in TF32: faster, with 10 bits for 23
+    watch: Callable[..., None] | None = None  # called after each op with it and two lists: its inputs and its outputs
+    watch_backward: Callable[..., None] | None = None  # likewise, with the gradients that it got and one that it gave
 
 
 Config = _Config()
 
 
 @contextmanager
-def using_config(name: str, value: bool) -> Iterator[None]:
+def using_config(name: str, value: object) -> Iterator[None]:
     """Set one switch of `Config` inside a `with` block."""
     before = getattr(Config, name)
     setattr(Config, name, value)

@@ -11,7 +11,6 @@ import itertools
 import weakref
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,19 +18,11 @@ import numpy as np
 from minigrad import backend
 from minigrad.backend import Array
 from minigrad.config import Config, using_config
-
-OPS: dict[str, Callable[..., Variable]] = {}  # minigrad.functions, which builds on this file, enters its ops here
-
-
-def _op(name: str, swapped: bool = False) -> Callable[..., Variable]:
-    """A method that calls the op of this name: `a - b` is `sub(a, b)`, and `2 - a` swaps the arguments."""
-    return lambda *args, **options: OPS[name](*(args[::-1] if swapped else args), **options)
+from minigrad.operators import OPS, Operators
 
 
-class Variable:
+class Variable(Operators):
     """An array (`data`), its gradient (`grad`, a Variable too) and the Function that made it (`creator`)."""
-
-    __array_ufunc__ = None  # so that NumPy leaves `array + variable` to us
 
     def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True) -> None:
         self.data: Any = None if data is None else backend.as_array(data)
@@ -42,28 +33,6 @@ class Variable:
         self.grad: Variable | None = None
         self.creator: Function | None = None
         self.slot = 0  # which of the creator's outputs this is
-
-    shape, ndim = property(attrgetter("data.shape")), property(attrgetter("data.ndim"))
-    size, dtype = property(attrgetter("data.size")), property(attrgetter("data.dtype"))
-    T = property(_op("transpose"))
-
-    __add__, __radd__ = _op("add"), _op("add", swapped=True)
-    __sub__, __rsub__ = _op("sub"), _op("sub", swapped=True)
-    __mul__, __rmul__ = _op("mul"), _op("mul", swapped=True)
-    __truediv__, __rtruediv__ = _op("div"), _op("div", swapped=True)
-    __matmul__, __rmatmul__ = _op("matmul"), _op("matmul", swapped=True)
-    __neg__, __pow__, __abs__, __getitem__ = _op("neg"), _op("pow"), _op("abs"), _op("get_item")
-    reshape, transpose, astype, dot = _op("reshape"), _op("transpose"), _op("cast"), _op("matmul")
-    sum, mean, max, min = _op("sum"), _op("mean"), _op("max"), _op("min")
-
-    def __len__(self) -> int:
-        return len(self.data)
-
-    def __float__(self) -> float:
-        return float(self.data.item())
-
-    def __repr__(self) -> str:
-        return "variable(" + str(self.data).replace("\n", "\n" + " " * 9) + ")"
 
     def cleargrad(self) -> None:
         self.grad = None
@@ -91,8 +60,29 @@ class Variable:
         seed, self.grad = self.grad, None
         if seed is None:
             seed = Variable(backend.array_module(self.data).ones_like(self.data), requires_grad=create_graph)
-        with using_config("enable_backprop", create_graph):
+        with using_config("enable_backprop", create_graph), using_config("watch", None):
             BackwardPass(retain_grad, retain_graph or create_graph).run(Source.of(self), as_variable(seed))
+
+    def history(self) -> list[Function]:
+        """Each Function that led to this Variable, in the order of their calls."""
+        found: set[Function] = set()
+        waiting: list[Any] = [self.creator]
+        while waiting:
+            if isinstance(origin := waiting.pop(), Function) and origin not in found:
+                found.add(origin)
+                waiting += [source.origin for source in origin._sources if source]
+        return sorted(found, key=lambda function: function._time)
+
+    def unchain(self) -> None:
+        """Forget the creator, so that the gradient of whatever is computed from this Variable later on stops here."""
+        self.creator, self.slot = None, 0
+
+    def unchain_backward(self) -> None:
+        """Unchain this Variable and all that led to it, such as a recurrent layer's state."""
+        for function in self.history():
+            for reference, _, _ in function._results:
+                if (y := reference()) is not None:
+                    y.unchain()
 
 
 def as_variable(value: Any) -> Variable:
@@ -128,6 +118,8 @@ class Function:
         inputs = [as_variable(value) for value in values]
         result = self.forward(*[x.data for x in inputs])
         outputs = [Variable(y, requires_grad=False) for y in (result if isinstance(result, tuple) else [result])]
+        if Config.watch:
+            Config.watch(self, inputs, outputs)
         if Config.enable_backprop:
             self._record(inputs, outputs)
         return outputs if len(outputs) > 1 else outputs[0]
@@ -169,7 +161,7 @@ class BackwardPass:
     """One walk over a graph, latest Function first. By its turn, all users of a Function's outputs have had theirs."""
 
     def __init__(self, retain_grad: bool, retain_graph: bool) -> None:
-        self.retain_grad, self.retain_graph = retain_grad, retain_graph
+        self.retain_grad, self.retain_graph, self.watch = retain_grad, retain_graph, Config.watch_backward
         self.queue: list[tuple[int, Function]] = []
         self.gradients: dict[Function, list[Any]] = {}  # of each waiting Function's outputs, summed so far
         self.handed_out: set[int] = set()
@@ -184,7 +176,8 @@ class BackwardPass:
         name = type(function).__name__
         if not hasattr(function, "inputs"):
             raise RuntimeError(f"an earlier backward() freed this graph at {name}: give that one retain_graph=True")
-        gxs = function.backward(*self.output_gradients(function))
+        gys = self.output_gradients(function)
+        gxs = function.backward(*gys)
         gxs = gxs if isinstance(gxs, tuple | list) else [gxs]
         if any(function._sources[len(gxs) :]):
             raise RuntimeError(f"{name}.backward gave {len(gxs)} gradient(s) for {len(function._sources)} inputs")
@@ -192,7 +185,9 @@ class BackwardPass:
             del function.inputs, function._output_arrays
         for source, gx in zip(function._sources, gxs):
             if source is not None and gx is not None:
-                self.send(source, as_variable(gx))
+                total = self.send(source, as_variable(gx))
+                if self.watch:
+                    self.watch(function, gys, [total])
 
     def output_gradients(self, function: Function) -> list[Variable]:
         gys = self.gradients.pop(function)
@@ -204,8 +199,8 @@ class BackwardPass:
                 y.grad = self.unshared(gys[slot])
         return gys
 
-    def send(self, source: Source, gradient: Variable) -> None:
-        """Add a gradient to its source's total, in the source's shape and dtype. This undoes broadcasting."""
+    def send(self, source: Source, gradient: Variable) -> Variable:
+        """Add a gradient to its source's total, and return that. Summing to the source's shape undoes broadcasting."""
         if gradient.shape != source.shape:
             gradient = OPS["sum_to"](gradient, source.shape)
         if gradient.dtype != source.dtype and source.dtype.kind == "f":
@@ -213,12 +208,13 @@ class BackwardPass:
         origin = source.origin
         if isinstance(origin, Variable):
             origin.grad = self.unshared(gradient) if origin.grad is None else origin.grad + gradient
-            return
+            return origin.grad
         if origin not in self.gradients:
             self.gradients[origin] = [None] * len(origin._results)
             heapq.heappush(self.queue, (-origin._time, origin))
-        total = self.gradients[origin][source.slot]
-        self.gradients[origin][source.slot] = gradient if total is None else total + gradient
+        totals, slot = self.gradients[origin], source.slot
+        totals[slot] = gradient if totals[slot] is None else totals[slot] + gradient
+        return totals[slot]
 
     def unshared(self, gradient: Variable) -> Variable:
         """A gradient that is safe to change in place. `a + b` sends one array both ways; `sum` repeats one number."""

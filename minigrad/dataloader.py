@@ -1,13 +1,40 @@
-"""Batches from a dataset."""
+"""Datasets, and batches from them."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
+
+
+class Dataset:
+    """A subclass's `prepare` fills in `data` and `label`. An item is one of each, passed through its transform."""
+
+    def __init__(
+        self,
+        train: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.train = train
+        self.transform, self.target_transform = transform or (lambda x: x), target_transform or (lambda t: t)
+        self.data: Any = None
+        self.label: Any = None
+        self.prepare()
+
+    def prepare(self) -> None:
+        pass
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        x = self.transform(self.data[index])
+        return x, None if self.label is None else self.target_transform(self.label[index])
 
 
 class DataLoader:
@@ -47,16 +74,32 @@ class DataLoader:
         if self.iteration == self.max_iter:
             self.reset()
             raise StopIteration
-        start = self.iteration * self.batch_size
-        samples = [self.dataset[int(i)] for i in self.index[start : start + self.batch_size]]
+        samples = [self.dataset[int(i)] for i in self._batch_indices()]
         if not isinstance(samples[0], tuple | list):
             raise TypeError(f"a dataset's items must be tuples, such as (x, t), not {type(samples[0]).__name__}")
         self.iteration += 1
         stacks = tuple(np.stack(column) for column in zip(*samples))
         return tuple(map(backend.to_gpu, stacks)) if self.gpu else stacks
 
+    def next(self) -> tuple[Any, ...]:
+        return next(self)
+
+    def _batch_indices(self) -> np.ndarray:
+        start = self.iteration * self.batch_size
+        return self.index[start : start + self.batch_size]
+
     def to_cpu(self) -> None:
         self.gpu = False
 
     def to_gpu(self) -> None:
         self.gpu = True
+
+
+class SeqDataLoader(DataLoader):
+    """Batches of one long sequence. The rows start evenly spread along it, and each batch moves them on by one."""
+
+    def __init__(self, dataset: Any, batch_size: int, gpu: bool = False) -> None:
+        super().__init__(dataset, batch_size, shuffle=False, gpu=gpu)
+
+    def _batch_indices(self) -> np.ndarray:
+        return np.arange(self.batch_size) * (self.data_size // self.batch_size) + self.iteration

@@ -1,6 +1,7 @@
 """Check backpropagation against numerical differentiation."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ def gradcheck(
     Along a random direction v, the slope (f(x + step·v) - f(x - step·v)) / (2·step) must equal gradient · v. That
     tests all elements at once, at a cost that does not grow with their number. Then the gradient is taken as the
     function, for the next order. Inputs that are not floating-point are passed to `f` unchanged.
+
+    What is differentiated is a sum of f's outputs with random weights, so that errors cannot cancel. A failure names
+    one element of one input, with both derivatives of that sum.
     """
     rng = np.random.default_rng(seed)
     arrays = [as_variable(x).data for x in inputs]
@@ -41,14 +45,13 @@ def gradcheck(
         for level in range(1, order + 1):
             gradients = _gradients(scalar, _variables(arrays))
             for index in checked * DIRECTIONS:
-                direction = random_like(arrays[index])
-                analytic = float((gradients[index].data * direction).sum())
-                numeric, rounding = _slope(scalar, arrays, index, direction, step)
+                compare = partial(_compare, scalar, arrays, index, gradients[index].data, step)
+                direction = rng.standard_normal(arrays[index].shape)
+                analytic, numeric, rounding = compare(direction)
                 if not abs(analytic - numeric) <= rtol * abs(numeric) + rounding:
-                    raise GradientError(
-                        f"derivative of order {level} for input {index}: along a random direction, "
-                        f"backward gives {analytic:.9g}, but the numerical slope is {numeric:.9g}"
-                    )
+                    name = f" ({inputs[index].name})" if getattr(inputs[index], "name", None) else ""
+                    culprit = _blame(compare, direction)
+                    raise GradientError(f"derivative of order {level} for input {index}{name}, {culprit}")
             scalar = _directional_derivative(scalar, {index: random_like(arrays[index]) for index in checked})
     return True
 
@@ -72,12 +75,30 @@ def _directional_derivative(scalar: Callable[..., Variable], directions: dict[in
     return lambda *xs: sum((g * directions[index]).sum() for index, g in _gradients(scalar, xs).items())
 
 
-def _slope(
-    scalar: Callable[..., Variable], arrays: list[Any], index: int, direction: Any, step: float
-) -> tuple[float, float]:
-    """The central difference along `direction`, and how much of it could be rounding."""
+def _compare(
+    scalar: Callable[..., Variable], arrays: list[Any], index: int, gradient: Any, step: float, direction: np.ndarray
+) -> tuple[float, float, float]:
+    """The slope along `direction` by the gradient and by a central difference, and how much could be rounding."""
+    analytic = float(np.sum(backend.to_cpu(gradient) * direction, where=direction != 0))  # NaN · 0 would be NaN
+    move = backend.beside(step * direction, gradient)
     ahead, behind = (
-        float(scalar(*_variables([*arrays[:index], arrays[index] + move * direction, *arrays[index + 1 :]])))
-        for move in (step, -step)
+        float(scalar(*_variables([*arrays[:index], moved, *arrays[index + 1 :]])))
+        for moved in (arrays[index] + move, arrays[index] - move)
     )
-    return (ahead - behind) / (2 * step), 1e-13 * (abs(ahead) + abs(behind)) / step
+    return analytic, (ahead - behind) / (2 * step), 1e-13 * (abs(ahead) + abs(behind)) / step
+
+
+def _blame(compare: Callable[[np.ndarray], tuple[float, float, float]], direction: np.ndarray) -> str:
+    """Find an element whose derivative is wrong, by keeping the worse half of the direction until one is left."""
+    places = np.arange(direction.size).reshape(direction.shape)
+
+    def error(suspects: range) -> float:
+        analytic, numeric, _ = compare(direction * ((places >= suspects.start) & (places < suspects.stop)))
+        return np.nan_to_num(abs(analytic - numeric), nan=np.inf)
+
+    suspects = range(direction.size)
+    while half := len(suspects) // 2:
+        suspects = max(suspects[:half], suspects[half:], key=error)
+    analytic, numeric, _ = compare(1.0 * (places == suspects[0]))
+    element = tuple(map(int, np.unravel_index(suspects[0], direction.shape)))
+    return f"element {element}: backward gives {analytic:.9g}, but the numerical slope is {numeric:.9g}"

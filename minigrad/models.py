@@ -1,6 +1,6 @@
 """Ready-made models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from minigrad import pretrained as store
 from minigrad import serializers
 from minigrad.core import Variable
 from minigrad.functions.op import Operand
+from minigrad.layers import Model
 
 
-class Sequential(L.Model):
+class Sequential(Model):
     """Layers or functions, called one after another."""
 
     def __init__(self, *layers: Callable[..., Any]) -> None:
@@ -26,7 +27,27 @@ class Sequential(L.Model):
         return x
 
 
-class VGG16(L.Model):
+class MLP(Model):
+    """A multilayer perceptron: Linear layers l0, l1, … of these widths, with the activation between them."""
+
+    def __init__(
+        self,
+        fc_output_sizes: Sequence[int],
+        activation: Callable[..., Variable] = F.sigmoid,
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        layers = [L.Linear(size, rng=rng) for size in fc_output_sizes]
+        for number, layer in enumerate(layers):
+            setattr(self, f"l{number}", layer)
+        self.layers, self.activation = layers, activation
+
+    def forward(self, x: Operand) -> Variable:
+        for layer in self.layers[:-1]:
+            x = self.activation(layer(x))
+        return self.layers[-1](x)
+
+
+class VGG16(Model):
     """Simonyan and Zisserman, 2014: five stages of 3×3 convolutions, conv1_1 to conv5_3, then fc6, fc7 and fc8.
 
     Images (N, 3, 224, 224) from `preprocess` give logits (N, 1000) for ImageNet's classes. `dense=False` leaves out

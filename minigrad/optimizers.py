@@ -107,6 +107,25 @@ class AdaGrad(Optimizer):
         update_kernel(w).adagrad(w, g, h, lr, self.eps)
 
 
+class AdaDelta(Optimizer):
+    """Zeiler, 2012. w -= lr · step, where step = g · √((s + eps) / (h + eps)).
+
+    h and s are running means of g² and of step².
+    """
+
+    state_size = 2
+
+    def __init__(self, rho: float = 0.95, eps: float = 1e-6) -> None:
+        super().__init__(lr=1.0)
+        self.rho, self.eps = rho, eps
+
+    def rule(self, param: Parameter, lr: float, w: Array, g: Array, h: Array, s: Array) -> None:
+        h += (1 - self.rho) * (g * g - h)
+        step = g * ((s + self.eps) / (h + self.eps)) ** 0.5
+        s += (1 - self.rho) * (step * step - s)
+        w -= lr * step
+
+
 class Adam(Optimizer):
     """Kingma and Ba, 2015. m and v are running means of g and g², and m̂ and v̂ are corrected for starting at zero.
 

@@ -87,6 +87,18 @@ def sigmoid_slope(y: Any) -> Any:
     return y * (1 - y) + LEAST_SLOPE
 
 
+class Tanh(Op):
+    """y = tanh x, and ∂y/∂x = 1 - y²."""
+
+    reads_output = True
+
+    def forward(self, x: Array) -> Array:
+        return elementwise.apply(array_module(x).tanh, x)
+
+    def backward(self, gy: Variable) -> Variable:
+        return fused(lambda y, gy: gy * (1 - y * y), self.output(), gy)
+
+
 class Softplus(Op):
     """y = ln(1 + eˣ), and ∂y/∂x = sigmoid(x)."""
 
@@ -150,6 +162,10 @@ def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
 
 def sigmoid(x: Operand) -> Variable:
     return Sigmoid()(x)
+
+
+def tanh(x: Operand) -> Variable:
+    return Tanh()(x)
 
 
 def softplus(x: Operand) -> Variable:

@@ -107,6 +107,30 @@ class Log(Op):
         return gy / self.inputs[0]
 
 
+class Sin(Op):
+    """∂(sin x)/∂x = cos x."""
+
+    reads = ((0,),)
+
+    def forward(self, x: Array) -> Array:
+        return apply(array_module(x).sin, x)
+
+    def backward(self, gy: Variable) -> Variable:
+        return gy * cos(self.inputs[0])
+
+
+class Cos(Op):
+    """∂(cos x)/∂x = -sin x."""
+
+    reads = ((0,),)
+
+    def forward(self, x: Array) -> Array:
+        return apply(array_module(x).cos, x)
+
+    def backward(self, gy: Variable) -> Variable:
+        return gy * -sin(self.inputs[0])
+
+
 class Abs(Op):
     """∂|x|/∂x is the sign of x."""
 
@@ -187,6 +211,14 @@ def exp(x: Operand) -> Variable:
 
 def log(x: Operand) -> Variable:
     return Log()(x)
+
+
+def sin(x: Operand) -> Variable:
+    return Sin()(x)
+
+
+def cos(x: Operand) -> Variable:
+    return Cos()(x)
 
 
 def abs(x: Operand) -> Variable:

@@ -77,7 +77,37 @@ def conv2d(
     images, filters = as_variable(x).shape, as_variable(W).shape
     if len(images) != 4 or len(filters) != 4 or images[1] != filters[1]:
         raise ValueError(f"conv2d needs images (N, C, H, W) and filters (K, C, kh, kw), not {images} and {filters}")
-    if b is not None and as_variable(b).shape != filters[:1]:
-        raise ValueError(f"conv2d with {filters[0]} filters got a bias of shape {as_variable(b).shape}")
+    _check_bias(b, filters[0])
     op = Conv2d(Window(filters[2:], pair(stride), pair(pad), pair(dilation)))
     return op(x, W) if b is None else op(x, W, b)
+
+
+def deconv2d(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: int | Pair = 1,
+    pad: int | Pair = 0,
+    outsize: int | Pair | None = None,
+    dilation: int | Pair = 1,
+) -> Variable:
+    """Transposed convolution of x (N, C, H, W) by W (C, K, kh, kw), plus b (K,): `conv2d`'s gradient for its input.
+
+    The result (N, K, OH, OW) is the smallest that `conv2d` would take to x's size, unless `outsize` names another.
+    """
+    images, filters = as_variable(x).shape, as_variable(W).shape
+    if len(images) != 4 or len(filters) != 4 or images[1] != filters[0]:
+        raise ValueError(f"deconv2d needs images (N, C, H, W) and filters (C, K, kh, kw), not {images} and {filters}")
+    _check_bias(b, filters[1])
+    window = Window(filters[2:], pair(stride), pair(pad), pair(dilation))
+    smallest = [(n - 1) * s + d * (k - 1) + 1 - 2 * p for n, k, s, p, d in zip(images[2:], *window)]
+    size = (smallest[0], smallest[1]) if outsize is None else pair(outsize)
+    if min(size) < 1 or window.positions(size) != images[2:]:
+        raise ValueError(f"deconv2d cannot make images of size {size} from {images[2:]} with {window}")
+    y = ConvInputGradient(window, size)(x, W)
+    return y if b is None else y + (b if isinstance(b, Variable) else as_variable(b).data).reshape(-1, 1, 1)
+
+
+def _check_bias(b: Operand | None, channels: int) -> None:
+    if b is not None and as_variable(b).shape != (channels,):
+        raise ValueError(f"a convolution with {channels} filters got a bias of shape {as_variable(b).shape}")

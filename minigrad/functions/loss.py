@@ -171,3 +171,10 @@ def softmax_cross_entropy(x: Operand, t: Operand) -> Variable:
     if backend.on_gpu(labels):
         array_module(x.data, labels)  # raises if the logits are on the CPU
     return SoftmaxCrossEntropy(labels.copy())(x)
+
+
+def accuracy(y: Operand, t: Operand) -> Variable:
+    """The share of the rows of y (N, classes) whose largest score is at class t (N,). It has no gradient."""
+    scores, labels = as_variable(y).data, as_variable(t).data
+    hits = scores.argmax(axis=1).reshape(labels.shape) == backend.beside(labels, scores)
+    return as_variable(hits.mean())

@@ -24,7 +24,7 @@ class Op(Function):
 
     def __call__(self, *values: Any) -> Any:
         arrays = _arrays_if_alike(values)
-        if not arrays:
+        if not arrays or Config.watch:
             return super().__call__(*_make_alike(values, self.takes_integers))
         y = Variable(self.forward(*arrays), None, False)
         if Config.enable_backprop:

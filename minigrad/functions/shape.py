@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad import backend
 from minigrad.backend import Array, array_module
@@ -125,6 +126,13 @@ def flatten(x: Operand) -> Variable:
     return reshape(x, batch, math.prod(rest))
 
 
+def expand_dims(x: Operand, axis: int) -> Variable:
+    """A new axis of length 1, which is this axis of the result."""
+    shape = as_variable(x).shape
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    return reshape(x, (*shape[:axis], 1, *shape[axis:]))
+
+
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Variable:
     return BroadcastTo(shape)(x)
 
@@ -135,6 +143,14 @@ def get_item(x: Operand, index: Any) -> Variable:
     # The gradient needs the index later, by when the caller may have reused its array.
     copies = [part.copy() if isinstance(part, list | np.ndarray) or backend.on_gpu(part) else part for part in parts]
     return GetItem(tuple(copies))(x)
+
+
+def embed_id(x: Operand, W: Operand) -> Variable:
+    """The rows of W (IDs, D) that the integers x (...) name, as (..., D)."""
+    ids = as_variable(x)
+    if ids.dtype.kind not in "iu":
+        raise ValueError(f"IDs must be integers, not {ids.dtype}")
+    return get_item(W, ids)
 
 
 def concat(xs: Sequence[Operand], axis: int = 1) -> Variable:

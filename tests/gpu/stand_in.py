@@ -322,6 +322,7 @@ add, subtract, multiply, divide, negative = map(ufunc, (np.add, np.subtract, np.
 exp, log, log1p, sqrt, abs, sign = map(ufunc, (np.exp, np.log, np.log1p, np.sqrt, np.abs, np.sign))
 maximum, minimum, floor, ceil, square = map(ufunc, (np.maximum, np.minimum, np.floor, np.ceil, np.square))
 equal, greater, less, tanh, isfinite = map(ufunc, (np.equal, np.greater, np.less, np.tanh, np.isfinite))
+sin, cos = map(ufunc, (np.sin, np.cos))
 take, cumsum, argmax, argmin = ndarray.take, ndarray.cumsum, ndarray.argmax, ndarray.argmin
 
 

@@ -43,6 +43,8 @@ CASES = {
     "sqrt": (lambda x: F.sqrt(positive(x)), (4,)),
     "exp": (F.exp, (2, 3)),
     "log": (lambda x: F.log(positive(x)), (2, 3)),
+    "sin": (F.sin, (2, 3)),
+    "cos": (F.cos, (2, 3)),
     "abs": (abs, (2, 3)),
     "maximum broadcast": (F.maximum, (4, 3), (3,)),
     "minimum broadcast": (F.minimum, (4, 1), (4, 3)),
@@ -50,18 +52,21 @@ CASES = {
     "cast": (lambda x: F.cast(x, x.dtype), (3,)),
     "reshape": (lambda x: x.reshape(4, -1).reshape((2, 12)), (2, 3, 4)),
     "flatten": (F.flatten, IMAGES),
+    "expand_dims": (lambda x: F.expand_dims(x, -2), (2, 3)),
     "transpose": (lambda x: x.T, (2, 3, 4)),
     "transpose axes": (lambda x: x.transpose(1, -1, 0), (2, 3, 4)),
     "broadcast_to": (lambda x: F.broadcast_to(x, (2, 3, 4)), (3, 1)),
     "get_item slices": (lambda x: x[1, ::-2, None, ...], (3, 5, 2)),
     "get_item repeated": (lambda x: x[[0, 0, 2], :, [1, 1, 0]], (3, 5, 2)),
     "get_item mask": (lambda x: x[np.array([True, False, True])], (3, 2)),
+    "embed_id": (lambda W: F.embed_id(np.array([[0, 2], [2, 2]]), W), (4, 3)),
     "concat": (lambda a, b: F.concat([a, b, a]), (2, 3, 2), (2, 1, 2)),
     "concat last axis": (lambda a, b: F.concat([a, b], -1), (2, 3), (2, 1)),
     "sum": (F.sum, (2, 3)),
     "sum axes": (lambda x: x.sum((0, -1), keepdims=True), (2, 3, 4)),
     "sum_to": (lambda x: F.sum_to(x, (3, 1)), (2, 3, 4)),
     "mean": (lambda x: x.mean(axis=1), (2, 3, 4)),
+    "average": (F.average, (2, 3)),
     "max": (lambda x: x.max(axis=(0, 2)), (2, 3, 4)),
     "min": (lambda x: x.min(axis=-1, keepdims=True) + x.min(), (2, 3)),
     "matmul": (F.matmul, (2, 3), (3, 4)),
@@ -73,6 +78,7 @@ CASES = {
     "leaky_relu": (lambda x: F.leaky_relu(x, 0.1), IMAGES),
     "leaky_relu steep": (lambda x: F.leaky_relu(x, 3), (3, 4)),
     "sigmoid": (F.sigmoid, (3, 4)),
+    "tanh": (F.tanh, (3, 4)),
     "softplus": (F.softplus, (3, 4)),
     "softmax": (F.softmax, (3, 4, 2)),
     "log_softmax": (lambda x: F.log_softmax(x, -1), (3, 4)),
@@ -83,6 +89,10 @@ CASES = {
     "conv2d strided": (lambda *xs: F.conv2d(*xs, stride=2, pad=1), IMAGES, (4, 3, 3, 3), (4,)),
     "conv2d dilated": (lambda *xs: F.conv2d(*xs, pad=2, dilation=2), IMAGES, (2, 3, 3, 3)),
     "conv2d 1x1": (F.conv2d, IMAGES, (4, 3, 1, 1), (4,)),
+    "deconv2d": (lambda *xs: F.deconv2d(*xs, stride=2, pad=1, outsize=(6, 7)), (2, 3, 3, 4), (3, 2, 3, 3), (2,)),
+    "deconv2d winograd": (F.deconv2d, (1, 2, 3, 4), (2, 8, 3, 3)),
+    "im2col": (lambda x: F.im2col(x, (3, 2), 2, 1), IMAGES),
+    "col2im": (lambda x: F.col2im(x, (2, 1, 4, 3), 2), (12, 4)),
     "pooling": (lambda x: F.pooling(x, 2, 2), IMAGES),
     "pooling overlapping": (lambda x: F.pooling(x, 3, (2, 1), 1), IMAGES),
     "average_pooling": (lambda x: F.average_pooling(x, (3, 2), 2, 1), IMAGES),
@@ -149,7 +159,7 @@ def test_float32_stays_float32_and_inputs_stay_as_they_were(name, move):
 
 
 def test_every_function_has_a_case():
-    assert {name.split()[0] for name in CASES} == set(F.__all__)
+    assert {name.split()[0] for name in CASES} == set(F.__all__) - {"accuracy"}  # which has no gradient
 
 
 def gradient_of_pooling(x):
