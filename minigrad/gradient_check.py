@@ -11,6 +11,7 @@ from minigrad.config import using_config
 from minigrad.core import Variable, as_variable
 
 DIRECTIONS = 3  # tried for each input
+VALUES = "backward gives {:.9g}, but the numerical slope is {:.9g}"
 
 
 class GradientError(AssertionError):
@@ -27,7 +28,7 @@ def gradcheck(
     function, for the next order. Inputs that are not floating-point are passed to `f` unchanged.
 
     What is differentiated is a sum of f's outputs with random weights, so that errors cannot cancel. A failure names
-    one element of one input, with both derivatives of that sum.
+    one element of one input, with both values: those of the plain sum, `f(*inputs).sum()`, if it shows the error too.
     """
     rng = np.random.default_rng(seed)
     arrays = [as_variable(x).data for x in inputs]
@@ -50,8 +51,10 @@ def gradcheck(
                 analytic, numeric, rounding = compare(direction)
                 if not abs(analytic - numeric) <= rtol * abs(numeric) + rounding:
                     name = f" ({inputs[index].name})" if getattr(inputs[index], "name", None) else ""
-                    culprit = _blame(compare, direction)
-                    raise GradientError(f"derivative of order {level} for input {index}{name}, {culprit}")
+                    element, unit = _worst_element(compare, direction)
+                    values = _plain_values(f, arrays, index, step, unit) if level == 1 else None
+                    values = values or VALUES.format(*compare(unit)) + ", with the outputs weighted at random"
+                    raise GradientError(f"derivative of order {level} for input {index}{name}, at {element}: {values}")
             scalar = _directional_derivative(scalar, {index: random_like(arrays[index]) for index in checked})
     return True
 
@@ -88,8 +91,8 @@ def _compare(
     return analytic, (ahead - behind) / (2 * step), 1e-13 * (abs(ahead) + abs(behind)) / step
 
 
-def _blame(compare: Callable[[np.ndarray], tuple[float, float, float]], direction: np.ndarray) -> str:
-    """Find an element whose derivative is wrong, by keeping the worse half of the direction until one is left."""
+def _worst_element(compare: Callable[..., Any], direction: np.ndarray) -> tuple[str, np.ndarray]:
+    """An element whose derivative is wrong, and the direction along it. Keep the worse half until one is left."""
     places = np.arange(direction.size).reshape(direction.shape)
 
     def error(suspects: range) -> float:
@@ -99,6 +102,16 @@ def _blame(compare: Callable[[np.ndarray], tuple[float, float, float]], directio
     suspects = range(direction.size)
     while half := len(suspects) // 2:
         suspects = max(suspects[:half], suspects[half:], key=error)
-    analytic, numeric, _ = compare(1.0 * (places == suspects[0]))
     element = tuple(map(int, np.unravel_index(suspects[0], direction.shape)))
-    return f"element {element}: backward gives {analytic:.9g}, but the numerical slope is {numeric:.9g}"
+    return f"element {element}", 1.0 * (places == suspects[0])
+
+
+def _plain_values(f: Callable[..., Variable], arrays: list[Any], index: int, step: float, unit: Any) -> str | None:
+    """The two derivatives as one would work them out by hand, unless they agree."""
+
+    def total(*xs: Any) -> Variable:
+        return f(*xs).sum()
+
+    gradient = _gradients(total, _variables(arrays))[index].data
+    analytic, numeric, rounding = _compare(total, arrays, index, gradient, step, unit)
+    return None if np.isclose(analytic, numeric, atol=step + rounding) else VALUES.format(analytic, numeric)

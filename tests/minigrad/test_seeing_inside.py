@@ -173,7 +173,19 @@ def test_gradcheck_names_the_input_the_element_and_both_values(element, wrong, r
             return gy * self.inputs[1], gy * self.inputs[0] * move(factors)
 
     a, b = move(1 + rng.random(factors.shape)), Variable(move(rng.random(factors.shape)), "b")
-    with pytest.raises(GradientError, match=re.escape(f"order 1 for input 1 (b), element {element}:")) as caught:
+    with pytest.raises(GradientError, match=re.escape(f"order 1 for input 1 (b), at element {element}:")) as caught:
         gradcheck(lambda a, b: Product()(a, b), a, b)
-    analytic, numeric = map(float, re.search(r"gives (\S+), .* is (\S+)", str(caught.value)).groups())
-    assert analytic == pytest.approx(wrong * numeric, rel=1e-5, nan_ok=True)
+    values = [float(value) for value in re.search(r"gives (\S+), .* is (\S+)$", str(caught.value)).groups()]
+    assert values == pytest.approx([wrong * float(a[element]), float(a[element])], rel=1e-5, nan_ok=True)
+
+
+def test_gradcheck_finds_a_backward_that_forgets_its_argument():
+    class Square(Function):
+        def forward(self, x):
+            return x**2
+
+        def backward(self, gy):
+            return 2 * self.inputs[0]
+
+    with pytest.raises(GradientError, match=r"element \(\): backward gives 6, .* weighted at random"):
+        gradcheck(lambda x: Square()(x), np.array(3.0))
