@@ -10,6 +10,7 @@ import heapq
 import itertools
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,7 +61,8 @@ class Variable(Operators):
         seed, self.grad = self.grad, None
         if seed is None:
             seed = Variable(backend.array_module(self.data).ones_like(self.data), requires_grad=create_graph)
-        with using_config("enable_backprop", create_graph), using_config("watch", None):
+        unwatched = using_config("watch", None) if Config.watch else nullcontext()  # `watch_backward` takes over
+        with using_config("enable_backprop", create_graph), unwatched:
             BackwardPass(retain_grad, retain_graph or create_graph).run(Source.of(self), as_variable(seed))
 
     def history(self) -> list[Function]:
@@ -173,13 +175,13 @@ class BackwardPass:
             self.step(heapq.heappop(self.queue)[1])
 
     def step(self, function: Function) -> None:
-        name = type(function).__name__
         if not hasattr(function, "inputs"):
-            raise RuntimeError(f"an earlier backward() freed this graph at {name}: give that one retain_graph=True")
+            raise RuntimeError("an earlier backward() freed this graph: give that one retain_graph=True")
         gys = self.output_gradients(function)
         gxs = function.backward(*gys)
         gxs = gxs if isinstance(gxs, tuple | list) else [gxs]
         if any(function._sources[len(gxs) :]):
+            name = type(function).__name__
             raise RuntimeError(f"{name}.backward gave {len(gxs)} gradient(s) for {len(function._sources)} inputs")
         if not self.retain_graph:
             del function.inputs, function._output_arrays
