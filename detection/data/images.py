@@ -21,6 +21,7 @@ SUFFIXES |= {".heic", ".avif"}  # so that such a photo is reported and not passe
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS stands in for it
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about damaged EXIF, and with no file name
 
 
 def is_image(file: Path) -> bool:

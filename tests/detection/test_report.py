@@ -1,5 +1,6 @@
 """What `minidet check` prints and draws."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detection import InputError, draw, report
+from detection import InputError, cli, draw, report
 from detection.boxes import Boxes
 from detection.data import Record
 from detection.training.progress import read_and_report
@@ -87,3 +88,12 @@ def test_the_sheet_never_goes_into_the_data(tmp_path, monkeypatch):
     assert report.sheet_folder(Path(), None).parent == tmp_path
     with pytest.raises(InputError, match="inside the dataset"):
         report.sheet_folder(data, "../data/sheets")
+
+
+def test_the_command_draws_a_sheet_and_leaves_the_data_as_it_was(messy, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    before = set(messy.root.rglob("*"))
+    assert cli.main(["check", "data", "--json"]) == 1 and not (tmp_path / "runs").exists()
+    assert json.loads(capsys.readouterr().out)["images"] == 3
+    assert cli.main(["check", "data"]) == 1 and "Problems: 6" in capsys.readouterr().out
+    assert (tmp_path / "runs/check/labels.jpg").exists() and set(messy.root.rglob("*")) == before
