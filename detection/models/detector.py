@@ -13,6 +13,7 @@ from detection.data.augment import GREY, Sample
 from detection.data.images import ImageSource, read_image
 from detection.data.records import Record
 from detection.errors import InputError
+from detection.models.detections import Detections, encode
 from minigrad import Model, Variable, backend, no_grad, pretrained, test_mode
 
 STRIDE = 32  # of a backbone's last map
@@ -94,7 +95,7 @@ class Detector(Model):
         with no_grad(), test_mode():
             outputs = self(self.inputs([Sample(fitted, Boxes())]))
             (found,) = self.select(outputs, self.threshold if conf is None else conf)
-        return restore(found, fitted.size, size)
+        return Detections(restore(found, fitted.size, size), encode(fitted, "JPEG"), size, self.classes)
 
     def fitted_size(self, size: tuple[int, int]) -> tuple[int, int]:
         if self.stretches:
