@@ -88,12 +88,12 @@ def make_parser() -> argparse.ArgumentParser:
     add_device(score, "cpu")
     add_json(score)
 
-    predict = command("predict", "find objects in photos", checkpoint=CHECKPOINT_HELP)
-    predict.add_argument("sources", nargs="+", metavar="SOURCE", help="photos, or folders of them")
+    predict = command("predict", "find objects in photos and videos", checkpoint=CHECKPOINT_HELP)
+    predict.add_argument("sources", nargs="+", metavar="SOURCE", help="photos, folders of them, or videos")
     predict.add_argument("--conf", type=number(float, 0, 1), metavar="T", help="lowest score (default: the best F1's)")
     predict.add_argument("--out", metavar="DIR", help="for drawn copies (default: runs/predict; with --json, none)")
     add_device(predict, "cpu")
-    add_json(predict, "print a line of JSON for each photo")
+    add_json(predict, "print a line of JSON for each photo or frame")
 
     check = command("check", "list a dataset's problems, count its labels and draw some", data=DATA_HELP)
     check.add_argument("--out", metavar="DIR", help="for the sheet of labels (default: runs/check; with --json, none)")
@@ -102,6 +102,9 @@ def make_parser() -> argparse.ArgumentParser:
     convert = command("convert", "copy a dataset into another label format", data=DATA_HELP)
     convert.add_argument("--to", choices=("voc", "yolo", "coco"), required=True)
     convert.add_argument("--out", metavar="DIR", required=True, help="a new folder")
+
+    export = command("export", "write a one-stage detector as ONNX, for other programs", checkpoint=CHECKPOINT_HELP)
+    export.add_argument("--out", metavar="FILE", required=True, help="such as model.onnx")
 
     weights = command("weights", "download and convert a backbone's pretrained weights, and print the file's path")
     weights.add_argument("name", choices=PRETRAINED)

@@ -5,8 +5,11 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 import detection
 from detection import report
@@ -16,6 +19,9 @@ from detection.boxes import Boxes
 from detection.data import Dataset, Problem, find_images, read_dataset, read_image, write_dataset
 from detection.draw import draw_boxes
 from detection.errors import InputError, OptionError
+from detection.export import export_onnx
+from detection.models import Detector
+from detection.video import is_video, open_video
 
 
 def train(**options: Any) -> int:
@@ -52,18 +58,36 @@ def predict(
 
     for path in list(_photos(sources, folder, fail)):
         try:
-            image, _ = read_image(path)
+            (_predict_video if is_video(path) else _predict_photo)(detector, path, conf, folder, as_json)
         except InputError as error:
             fail(error)
-            continue
-        found = detector.predict(image, conf)
-        line = _as_json(path, found, detector.classes) if as_json else _summary(path, found, detector.classes)
-        if folder:
-            copy = _unused_name(folder, Path(path).stem)
-            draw_boxes(image, found, detector.classes).save(copy, quality=90)
-            line += "" if as_json else f" -> {copy}"
-        print(line, flush=True)
     return 1 if failures else 0
+
+
+def _predict_photo(detector: Detector, path: str, conf: float | None, folder: Path | None, as_json: bool) -> None:
+    image, _ = read_image(path)
+    found = detector.predict(image, conf)
+    line = _as_json(path, found, detector.classes) if as_json else _summary(path, found, detector.classes)
+    if folder:
+        copy = _unused_name(folder, Path(path).stem)
+        draw_boxes(image, found, detector.classes).save(copy, quality=90)
+        line += "" if as_json else f" -> {copy}"
+    print(line, flush=True)
+
+
+def _predict_video(detector: Detector, path: str, conf: float | None, folder: Path | None, as_json: bool) -> None:
+    with open_video(path) as video:
+        copy, hits = folder and _unused_name(folder, Path(path).stem, ".mp4"), []
+        with video.copy_to(copy) if copy else nullcontext():
+            for seconds, image in tqdm(video, total=video.length, unit="frame", leave=False, disable=as_json or None):
+                found = detector.predict(image, conf)
+                if as_json:
+                    print(_as_json(path, found, detector.classes, frame=len(hits), time=seconds), flush=True)
+                if copy:
+                    video.write(draw_boxes(image, found, detector.classes))
+                hits.append(len(found) > 0)
+    if not as_json:
+        print(f"{path}: objects in {sum(hits)} of {len(hits)} frames -> {copy}", flush=True)
 
 
 def _photos(sources: list[str], drawn: Path | None, fail: Callable[[str], None]) -> Iterator[str]:
@@ -80,16 +104,16 @@ def _photos(sources: list[str], drawn: Path | None, fail: Callable[[str], None])
         yield from map(str, photos)
 
 
-def _unused_name(folder: Path, stem: str) -> Path:
+def _unused_name(folder: Path, stem: str, suffix: str = ".jpg") -> Path:
     """a.jpg, or else a_2.jpg, a_3.jpg, …: nothing is overwritten, not even if `folder` holds the originals."""
     folder.mkdir(parents=True, exist_ok=True)
-    names = itertools.chain([f"{stem}.jpg"], (f"{stem}_{number}.jpg" for number in itertools.count(2)))
+    names = itertools.chain([stem + suffix], (f"{stem}_{number}{suffix}" for number in itertools.count(2)))
     return next(folder / name for name in names if not (folder / name).exists())
 
 
-def _as_json(path: str, found: Boxes, classes: list[str]) -> str:
-    labels = [classes[label] for label in found.labels]
-    return json.dumps({"image": path, "boxes": found.xyxy.tolist(), "labels": labels, "scores": found.scores.tolist()})
+def _as_json(path: str, found: Boxes, classes: list[str], **when: float) -> str:
+    boxes, labels = found.xyxy.tolist(), [classes[label] for label in found.labels]
+    return json.dumps({"image": path, **when, "boxes": boxes, "labels": labels, "scores": found.scores.tolist()})
 
 
 def _summary(path: str, found: Boxes, classes: list[str]) -> str:
@@ -122,6 +146,15 @@ def convert(data: str, to: str, out: str) -> int:
     return 0
 
 
+def export(checkpoint: str, out: str) -> int:
+    detector, path = detection.load(checkpoint), Path(out)
+    if path.exists() and (path.suffix != ".onnx" or not path.is_file() or path.samefile(checkpoint)):
+        raise InputError(f"{out} is not an earlier export, so it is left as it is: name a file that ends in .onnx")
+    export_onnx(detector, path)
+    print(f"Wrote {out}")
+    return 0
+
+
 def weights(name: str, source: str | None) -> int:
     if source and name != "vgg16":
         raise OptionError(f"--from converts files of vgg16, not of {name}")
@@ -135,5 +168,6 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "predict": predict,
     "check": check,
     "convert": convert,
+    "export": export,
     "weights": weights,
 }

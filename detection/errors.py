@@ -1,9 +1,11 @@
 """Errors that are the user's to mend."""
 
+import importlib
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class InputError(Exception):
@@ -12,6 +14,15 @@ class InputError(Exception):
 
 class OptionError(InputError):
     """Options that make no sense, whatever the files hold. For a command it is a bad call, with status 2."""
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """An optional library, or an error that says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI
+        cause, advice = str(error).partition("\n")[0], f'in the checkout, run pip install ".[{extra}]"'
+        raise InputError(f"{purpose} needs the {extra} extra ({cause}): {advice}") from error
 
 
 @contextmanager

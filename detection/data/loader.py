@@ -89,6 +89,7 @@ def training_batches(
     fill: bool = True,
     workers: int | None = None,
     start: int = 0,
+    share: slice = slice(None),
 ) -> Iterator[Batch]:
     """Batches without end, epoch after epoch. A run that is resumed passes over the first `start` of them.
 
@@ -96,6 +97,7 @@ def training_batches(
     Of many photos, those come from the same batch, so that an epoch decodes each photo only once.
     With `fill`, an epoch's last batch is filled up with repeats, since a batch of one or two upsets batch norm.
     All randomness comes from (seed, epoch, turn), so the samples are the same for any number of workers.
+    Only the `share` of each batch is made, if other processes make the rest.
     """
     length = math.ceil(len(photos) / batch) * batch if fill else len(photos)
     first_epoch, passed = divmod(start, math.ceil(length / batch))
@@ -115,7 +117,7 @@ def training_batches(
             made.files.append(photos.records[chosen].image)
             return photo(chosen)
 
-        for epoch, turn, index in turns:
+        for epoch, turn, index in turns[share]:
             rng = np.random.default_rng([seed, 1, epoch, turn])
             made.append(augment(functools.partial(draw, [index], rng), rng))
         return made

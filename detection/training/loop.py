@@ -6,6 +6,7 @@ from typing import Any
 from detection.data import Dataset
 from detection.errors import InputError, OptionError
 from detection.models import Detector, checkpoint, model_named
+from detection.training import distributed
 from detection.training.progress import quoted, read_and_report
 from detection.training.recipes import RECIPES
 from detection.training.resume import settings_to_resume
@@ -15,6 +16,7 @@ from detection.training.trainer import Trainer
 from detection.training.validation import with_objects
 
 
+@distributed.one_job()
 def train(
     data: str | Path | None = None,
     model: str | None = None,
@@ -68,6 +70,7 @@ def settings_to_start(init: str | Path | None, given: dict[str, Any]) -> dict[st
 
 
 def set_up(settings: dict[str, Any], out: str | Path | None, resumed: bool) -> Trainer:
+    kind = distributed.join(settings["device"])
     dataset = read_training_data(settings["data"], settings["classes"][0] if settings["single_class"] else None)
     folder = RunFolder(out, dataset.root, resumed)
     if resumed and dataset.classes != settings["classes"]:
@@ -81,7 +84,7 @@ def set_up(settings: dict[str, Any], out: str | Path | None, resumed: bool) -> T
     detector.to_device(settings["device"])
     recipe = RECIPES[name][settings["recipe"] or next(iter(RECIPES[name]))]
     epochs, minutes, batch = settings["epochs"], settings["minutes"], settings["batch"]
-    return Trainer(detector, dataset, recipe, folder, epochs, minutes, batch, seed, settings["init"])
+    return kind(detector, dataset, recipe, folder, epochs, minutes, batch, seed, settings["init"])
 
 
 def new_detector(
@@ -99,7 +102,7 @@ def fit(trainer: Trainer) -> None:
     model = trainer.model
     optimizer = trainer.recipe.optimizer(model)
     for images, truths in trainer.batches(optimizer):
-        loss = trainer.total(model.losses(model(images), truths))
+        loss = trainer.total(trainer.losses(images, truths))
         loss.backward()
         optimizer.update()
         model.cleargrads()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ def held_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         held.append(number)
         with suppress(OSError):  # not `print`, which may be what was interrupted
-            os.write(2, b"\nFinishing this step and saving; Ctrl-C again stops at once\n")
+            os.write(sys.stderr.fileno(), b"\nFinishing this step and saving; Ctrl-C again stops at once\n")
 
     ours = SIGNALS if threading.current_thread() is threading.main_thread() else []  # only it can have handlers
     heeded = [number for number in ours if signal.getsignal(number) not in (signal.SIG_IGN, None)]  # as under nohup

@@ -37,6 +37,8 @@ WEIGHTS_A_SECOND = 20e6  # that go into both checkpoints, with the optimiser's s
 class Trainer:
     """Feeds a loop with batches. Between them it sets the learning rate, shows progress, scores and saves."""
 
+    rank, ranks = 0, 1  # which of how many processes this is; distributed.py has more than one
+
     def __init__(
         self,
         model: Detector,
@@ -73,15 +75,8 @@ class Trainer:
         return self.schedule.step
 
     def batches(self, optimizer: Optimizer) -> Iterator[tuple[Any, list[Boxes]]]:
-        """The model's inputs, which for most are images (N, 3, H, W), and their true boxes, until the schedule ends.
-
-        Earlier weights are loaded only now, since a recipe may change the weights as it makes the optimiser.
-        """
-        if self.folder.resumed and (self.folder / "last.h5").exists():
-            self.resume(optimizer)
-        elif self.init:
-            kept_new = checkpoint.start_from(self.model, self.init)
-            say(f"Starting from {self.init}" + (f", but for {', '.join(kept_new)}: new shapes" if kept_new else ""))
+        """The model's inputs, which for most are images (N, 3, H, W), and their true boxes, until the run ends."""
+        self.start(optimizer)
         with self.folder.claimed(self.config):
             self.begin()
             with held_signals() as stop:
@@ -94,31 +89,47 @@ class Trainer:
                 if stop:
                     self.say_how_to_go_on(f"Saved step {self.step}, in epoch {self.schedule.epoch}. ")
 
+    def start(self, optimizer: Optimizer) -> None:
+        """Earlier weights are loaded only now, since a recipe may change the weights as it makes the optimiser."""
+        if self.folder.resumed and (self.folder / "last.h5").exists():
+            self.resume(optimizer)
+        elif self.init:
+            kept_new = checkpoint.start_from(self.model, self.init)
+            say(f"Starting from {self.init}" + (f", but for {', '.join(kept_new)}: new shapes" if kept_new else ""))
+
     def steps(self, optimizer: Optimizer, stop: list[int]) -> Iterator[tuple[Any, list[Boxes]]]:
         schedule, peak = self.schedule, optimizer.lr
         if schedule.progress >= 1:
             return
-        augment = partial(self.recipe.sample, size=self.model.size)
+        augment, share = partial(self.recipe.sample, size=self.model.size), slice(self.rank, None, self.ranks)
         loader = training_batches(
-            self.train, augment, self.batch, self.seed, self.recipe.fills_batches, start=self.step
+            self.train, augment, self.batch, self.seed, self.recipe.fills_batches, start=self.step, share=share
         )
         with ProgressBar() as bar:
             bar.n = bar.last_print_n = bar.initial = schedule.progress
             for samples in loader:
-                if self.step == 0:
+                if self.step == self.rank == 0:
                     pictures.draw_batch(self.folder, samples, self.model.classes)
                 optimizer.lr = peak * schedule.next_rate(self.recipe.lr_factor(self.step, schedule.progress))
-                self.model.rng, self.files = np.random.default_rng([self.seed, 2, self.step]), samples.files
+                self.model.rng, self.files = np.random.default_rng([self.seed, 2, self.step, self.rank]), samples.files
                 yield self.model.inputs(samples), [sample.boxes for sample in samples]
-                schedule.advance()
+                stopped = self.advance(stop)
                 if self.step % schedule.steps_an_epoch == 0 or schedule.progress >= 1:
                     self.end_epoch(optimizer.lr)
-                ends = bool(stop) or schedule.progress >= 1
+                ends = stopped or schedule.progress >= 1
                 if ends or self.step == schedule.steps_an_epoch or schedule.elapsed() > self.next_save:
                     self.save(optimizer)
                 self.show(bar)
                 if ends:
                     return
+
+    def advance(self, stop: list[int]) -> bool:
+        """Count a step, and tell whether a signal has asked for it to be the last."""
+        self.schedule.advance()
+        return bool(stop)
+
+    def losses(self, inputs: Any, truths: list[Boxes]) -> dict[str, Variable]:
+        return self.model.losses(self.model(inputs), truths)
 
     def total(self, terms: dict[str, Variable]) -> Variable:
         """Record a step's loss terms and return their sum. One that is not finite stops the run before the update."""
