@@ -77,7 +77,8 @@ def _predict_photo(detector: Detector, path: str, conf: float | None, folder: Pa
 
 def _predict_video(detector: Detector, path: str, conf: float | None, folder: Path | None, as_json: bool) -> None:
     with open_video(path) as video:
-        copy, hits = folder and _unused_name(folder, Path(path).stem, ".mp4"), []
+        copy = folder and _unused_name(folder, Path(path).stem, ".mp4")
+        hits: list[bool] = []
         with video.copy_to(copy) if copy else nullcontext():
             for seconds, image in tqdm(video, total=video.length, unit="frame", leave=False, disable=as_json or None):
                 found = detector.predict(image, conf)

@@ -57,7 +57,7 @@ def load(path: Path, model: Detector, optimizer: Optimizer) -> State:
         arrays, training = serializers.read_state(path), notes["training"]
         _fill_optimizer(optimizer, model, training["updates"], arrays)
         rows = [_row(training["columns"], values) for values in arrays["results"].tolist()]
-        sums = {name: float(value) for name, value in training["sums"].items()}
+        sums = {_name(name): float(value) for name, value in training["sums"].items()}
         return State(_schedule(training["schedule"]), rows, sums, _count(training["summed"]), dict(training["data"]))
     except WeightsError as error:
         raise InputError(str(error)) from error
@@ -82,7 +82,7 @@ def _fill_optimizer(optimizer: Optimizer, model: Detector, updates: dict[str, in
 
 
 def _row(columns: list[str], values: list[float]) -> dict[str, float]:
-    row = {str(column): value for column, value in zip(columns, values, strict=True) if not math.isnan(value)}
+    row = {_name(column): value for column, value in zip(columns, values, strict=True) if not math.isnan(value)}
     return row | {"epoch": _count(int(row["epoch"])), "step": _count(int(row["step"]))}
 
 
@@ -94,6 +94,12 @@ def _schedule(saved: dict[str, Any]) -> Schedule:
         raise ValueError("the schedule")
     steps_an_epoch, step = _count(saved["steps_an_epoch"]), _count(saved["step"])
     return Schedule(steps_an_epoch, saved["epochs"], saved["minutes"], step, seconds, **shares)
+
+
+def _name(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError(f"{text!a} is not a name")
+    return text
 
 
 def _count(value: Any) -> int:

@@ -242,6 +242,14 @@ def test_a_state_that_makes_no_sense_is_refused(unbroken, tmp_path, name, value)
     assert status == 1 and "last.h5: the state of its run makes no sense" in err
 
 
+def test_a_column_that_is_not_text_is_refused(unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    with h5py.File(run / "last.h5", "r+") as file:
+        file.attrs["notes"] = np.bytes_(file.attrs["notes"].replace(b"train_box", rb"\ud800"))
+    status, _, err = minidet("train", "--resume", run)
+    assert status == 1 and "is not a name" in err and rows_of(run) == rows_of(unbroken)
+
+
 def test_a_run_whose_first_validation_loss_was_nan_resumes(scenes, tmp_path, monkeypatch):
     losses, validate = iter([np.nan]), scorer.validate
     monkeypatch.setattr(scorer, "validate", lambda *both: replace(validate(*both), loss=next(losses, 1.0)))
