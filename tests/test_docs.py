@@ -1,22 +1,138 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs, its links lead somewhere, and the names that it points to exist."""
 
+import ast
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 
+import detection
+from detection import cli, metrics
+from detection.data.scenes import KINDS, draw_scene
+from detection.models import MODELS
+from detection.training import RECIPES
+from minigrad import optimizers
+from tests.detection.conftest import scenes, tiny_backbones  # noqa: F401
+from tests.helpers import snippets
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
+READMES = sorted(ROOT.glob("README*.md"))
+PAGES = [*READMES, ROOT / "weights/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+GUIDES = [ROOT / "docs/architecture.md", ROOT / "docs/extending.md", *sorted(ROOT.glob("docs/course/[0-9]*.md"))]
+
+pytestmark = pytest.mark.usefixtures("tiny_backbones")
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(ROOT).as_posix())
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch, request):
+    """A user's folder with photos in it, where any training is one epoch at a small size."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(request.getfixturevalue("scenes"), "photos")
+    shutil.copy("photos/JPEGImages/val_0000.jpg", "new_photo.jpg")
+    train = detection.train
+
+    def briefly(*arguments, **options):
+        return train(*arguments, **options | {"minutes": None, "epochs": 1, "size": 64})
+
+    monkeypatch.setattr(detection, "train", briefly)
+    monkeypatch.setattr("detection.training.train", briefly)
+
+
+@each(READMES)
+@pytest.mark.usefixtures("workplace")
+def test_the_readmes_commands_and_python_run(page):
+    lines = [line for block in snippets(page, "|sh|bash") for line in block.splitlines()]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("minidet ")]
+    for arguments in commands:
+        assert cli.main(arguments) == 0, arguments
+    assert detection.load("runs/train/best.h5").size == 64 and Path("runs/predict/new_photo.jpg").exists()
+    names = {}
+    for code in snippets(page, "python"):
+        exec(code, names)
+    assert page.name != "README.md" or isinstance(names["found"], detection.Boxes)
 
 
 def test_the_frameworks_snippets_run_and_learn():
     names = {}
-    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / "docs/minigrad.md").read_text(encoding="utf-8"), re.S):
-        exec(snippet, names)
+    for code in snippets(ROOT / "docs/minigrad.md", "python"):
+        exec(code, names)
     assert float(names["loss"]) < 0.01
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_the_added_op_passes_its_gradient_check():
+    """In a process of its own, since another test looks at every subclass of Op."""
+    code = snippets(ROOT / "docs/extending.md", "python")[0]
+    assert "gradcheck(arctan" in code
+    subprocess.run([sys.executable, "-X", "utf8", "-"], input=code.encode(), check=True, cwd=ROOT)
+
+
+@pytest.mark.usefixtures("workplace")
+def test_the_added_detector_trains_saves_and_loads(monkeypatch):
+    monkeypatch.setattr("detection.data.scenes.write_scenes", lambda folder: Path("photos").rename(folder))
+    names = {}
+    with mock.patch.dict(MODELS), mock.patch.dict(RECIPES):
+        for code in snippets(ROOT / "docs/extending.md", "python")[1:]:
+            exec(code, names)
+        assert isinstance(detection.load("runs/squares/last.h5"), names["Squares"])
+    assert isinstance(names["found"], detection.Boxes)
+
+
+def test_the_added_detector_learns_a_few_scenes_by_heart(rng):
+    names = {}
+    exec(snippets(ROOT / "docs/extending.md", "python")[1], names)
+    pictures, truths = zip(*[draw_scene(rng, (96, 96), cars=(cars, cars)) for cars in (0, 1, 2, 2)])
+    model = names["Squares"](KINDS, size=96)
+    optimizer, images = optimizers.Adam(0.003).setup(model), model.as_batch(pictures)
+    for _ in range(80):
+        sum(model.losses(model(images), truths).values()).backward()
+        optimizer.update()
+        model.cleargrads()
+    found = [model.predict(picture, conf=0.3) for picture in pictures]
+    assert metrics.evaluate(found, list(truths), list(KINDS)).ap50 > 0.9
+    assert np.array_equal(list(map(len, found)), [0, 1, 2, 2])
+
+
+@each(PAGES)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def defined_in(scope, prefix=""):
+    """The classes, functions and constants of a parsed file, and "Class.member" for what each class holds."""
+    for node in scope.body:
+        if isinstance(node, ast.ClassDef):
+            yield from defined_in(node, f"{node.name}.")
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            yield prefix + node.name
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            yield from (prefix + ast.unparse(target) for target in getattr(node, "targets", None) or [node.target])
+
+
+@each(GUIDES)
+def test_names_are_in_the_files_that_the_tables_give(page):
+    rows = re.findall(r"^\| \[[^]]+\]\(([^)]+\.py)\) \|([^|]*)\|", page.read_text(encoding="utf-8"), re.M)
+    assert rows
+    for file, names in rows:
+        defined = set(defined_in(ast.parse((page.parent / file).read_text(encoding="utf-8"))))
+        assert set(re.findall(r"`(.+?)`", names)) <= defined, file
+
+
+@pytest.mark.parametrize("package", ["minigrad", "detection"])
+def test_the_architecture_page_lists_each_part_of_a_package(package):
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    table = text.split(f"| In `{package}/` |")[1].split("\n\n")[0]
+    listed = re.findall(r"`(.+?)`", "".join(re.findall(r"^\|[^|]*", table, re.M)))
+    parts = [path.name for path in (ROOT / package).glob("[!_]*.py")]
+    parts += [f"{path.parent.name}/" for path in (ROOT / package).glob("*/__init__.py")]
+    assert sorted(listed) == sorted(parts)
