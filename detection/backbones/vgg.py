@@ -41,10 +41,11 @@ class DilatedVGG16(VGG16Features):
         return [fine, F.relu(self.conv7(F.relu(self.conv6(x))))]
 
     def load_pretrained(self) -> None:
+        """The weights that are kept are scaled up to stand for those dropped, or fc7 would be little but its bias."""
         full = VGG16(pretrained=True)
         weights = {name: param.data for name, param in full.named_params().items()}
-        weights["conv6/W"] = weights["fc6/W"].T.reshape(4096, 512, 7, 7)[::4, :, ::3, ::3]
-        weights["conv7/W"] = weights["fc7/W"].T[::4, ::4, None, None]
+        weights["conv6/W"] = weights["fc6/W"].T.reshape(4096, 512, 7, 7)[::4, :, ::3, ::3] * (49 / 9)
+        weights["conv7/W"] = weights["fc7/W"].T[::4, ::4, None, None] * 4
         weights |= {"conv6/b": weights["fc6/b"][::4], "conv7/b": weights["fc7/b"][::4], "scale": self.scale.data}
         for name, param in self.named_params().items():
             param.assign(weights[name].copy())

@@ -7,6 +7,7 @@ itself, with no second stage.
 
 With `vgg16` the network is the paper's. It departs in these:
 - The default backbone is ResNet18, which is several times quicker. Its last three maps are the first three of the six.
+- The subsampled fc6 and fc7 are scaled up, to keep the size of their outputs.
 - The default boxes have the sizes and spacing of the authors' released model, not of the paper's formula.
 - A picture with no object still gives three hard negatives. In the paper it would teach nothing.
 - Other sizes than 300 work too: the default boxes grow with the picture.

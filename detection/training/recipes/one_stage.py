@@ -59,6 +59,12 @@ class SSDRecipe(FineTuning):
     lr, backbone_lr, frozen_stages = 1e-3, 0.3, 2
     zoom_out = 4.0
 
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        optimizer = super().optimizer(model)
+        if model.backbone_name == "vgg16":  # it has no batch norm, and a quicker rate kills many of its ReLUs
+            optimizer.scale_lr(model.backbone, self.backbone_lr / 3)
+        return optimizer
+
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
         photo = draw()
         canvas = zoomed_out(photo.image.size, rng, self.zoom_out)

@@ -63,8 +63,9 @@ def test_ceil_mode_pooling_matches_a_naive_loop(rng):
 def test_fc6_and_fc7_are_subsampled():
     full, ours = vgg.VGG16(pretrained=True), SSD(["a"], "vgg16").backbone
     for out, channel, y, x in (0, 0, 0, 0), (5, 17, 1, 2), (1023, 511, 2, 0):
-        assert ours.conv6.W.data[out, channel, y, x] == full.fc6.W.data[channel * 49 + 3 * y * 7 + 3 * x, 4 * out]
-        assert ours.conv7.W.data[out, channel, 0, 0] == full.fc7.W.data[4 * channel, 4 * out]
+        tap = full.fc6.W.data[channel * 49 + 3 * y * 7 + 3 * x, 4 * out]
+        assert ours.conv6.W.data[out, channel, y, x] == pytest.approx(tap * 49 / 9)
+        assert ours.conv7.W.data[out, channel, 0, 0] == 4 * full.fc7.W.data[4 * channel, 4 * out]
         assert (ours.conv6.b.data[out], ours.conv7.b.data[out]) == (full.fc6.b.data[4 * out], full.fc7.b.data[4 * out])
     assert np.array_equal(ours.conv5_3.W.data, full.conv5_3.W.data)
 
