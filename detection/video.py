@@ -25,7 +25,7 @@ def is_video(path: str) -> bool:
 def open_video(path: str) -> Iterator["Video"]:
     av = require("av", extra="video", purpose=f"{path}: video")
     try:
-        with av.open(str(Path(path).absolute()), metadata_errors="replace") as source:  # FFmpeg takes a:b for a URL
+        with av.open(Path(path), options={"protocol_whitelist": "file"}) as source:  # a playlist could name a URL
             if not source.streams.video:
                 raise InputError(f"{path}: it has no pictures")
             yield (video := Video(source))
@@ -76,13 +76,13 @@ class Video:
 
         with path.open("xb") as file, av.open(file, "w", "mp4") as self.copy:
             self.encoder = self.copy.add_stream("libx264", self.rate, {"preset": "veryfast"}, time_base=TICK)
-            kept = [stream for stream in self.source.streams.audio if stream.codec.canonical_name in SOUND]
+            kept = [stream for stream in self.source.streams.audio if stream.cctx.codec.canonical_name in SOUND]
             self.sounds = {stream: self.copy.add_stream_from_template(stream, opaque=True) for stream in kept}
             self.waiting: list[Any] = []
             try:
                 yield
             finally:
-                if self.encoder.codec_context.is_open:
+                if self.encoder.cctx.is_open:
                     self.copy.mux(self.encoder.encode())  # the frames that it still holds
                     self.copy.mux(self.waiting)
                 else:
@@ -94,9 +94,9 @@ class Video:
         import av
 
         margins = (0, picture.height % 2), (0, picture.width % 2), (0, 0)  # colour is stored for 2×2 pixels at a time
-        frame = av.VideoFrame.from_ndarray(np.pad(picture, margins, "edge"), "rgb24")
-        if not self.encoder.codec_context.is_open:
-            self.encoder.width, self.encoder.height, self.encoder.colorspace = frame.width, frame.height, BT709
+        frame = av.VideoFrame.from_ndarray(np.pad(np.asarray(picture), margins, "edge"), "rgb24")
+        if not (codec := self.encoder.cctx).is_open:
+            codec.width, codec.height, codec.colorspace = frame.width, frame.height, BT709
         frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
         frame.pts, frame.time_base = self.tick, TICK
         self.copy.mux([*self.encoder.encode(frame), *self.waiting])

@@ -21,6 +21,6 @@ while scores.max() >= notes["threshold"]:
     best, label = np.unravel_index(scores.argmax(), scores.shape)
     low, high = np.sort(boxes[best].reshape(2, 2) / (width, height), axis=0).clip(0, 1) * photo.size
     if all(high > low):
-        print(notes["classes"][label], scores[best, label], *low.round(2), *high.round(2), sep="\t")
+        print(notes["classes"][label], scores[best, label], *low.round(3), *high.round(3), sep="\t")
     shared = (np.minimum(boxes[:, 2:], boxes[best, 2:]) - np.maximum(boxes[:, :2], boxes[best, :2])).clip(0).prod(1)
     scores[shared > notes["nms_iou"] * (areas + areas[best] - shared), label] = scores[best, label] = -1

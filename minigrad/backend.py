@@ -70,6 +70,12 @@ def gpu_available() -> bool:
     return True
 
 
+def choose_gpu(number: int) -> None:
+    """Make this thread's new arrays on that card. Numbers past the last card start again from the first."""
+    cuda = require_gpu().cuda
+    cuda.Device(number % cuda.runtime.getDeviceCount()).use()
+
+
 def as_array(data: Any) -> Array:
     """An array as it is; a number or a list as a NumPy array."""
     return data if type(data) is np.ndarray or on_gpu(data) else np.asarray(data)

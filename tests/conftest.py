@@ -13,7 +13,7 @@ from tests.gpu import stand_in as cupy_stand_in
 
 def pytest_addoption(parser):
     parser.addoption("--card", action="store_true", help="run the GPU's tests on the real CuPy, not on its stand-in")
-    parser.addoption("--all-tools", action="store_true", help="fail, where a test would be skipped for g++ or NVRTC")
+    parser.addoption("--all-tools", action="store_true", help="fail, where a test would be skipped for lack of a tool")
 
 
 @pytest.fixture(scope="session")

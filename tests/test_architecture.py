@@ -12,16 +12,17 @@ import minigrad
 ROOT = Path(__file__).parent.parent
 # From the bottom up. A part may import itself and those in earlier rows.
 LEVELS = [
-    ["minigrad.backend", "minigrad.config"],
+    ["minigrad.backend", "minigrad.config", "minigrad.operators"],
     ["minigrad.core", "minigrad.kernels", "minigrad.dataloader"],
     ["minigrad.functions", "minigrad.parameter", "minigrad.gradient_check"],
-    ["minigrad.serializers"],
+    ["minigrad.serializers", "minigrad.graph", "minigrad.nans", "minigrad.onnx"],
     ["minigrad.layers", "minigrad.pretrained"],
     ["minigrad.optimizers", "minigrad.models"],
     ["detection.errors", "detection.boxes"],
     ["detection.data", "detection.backbones", "detection.metrics"],
-    ["detection.models", "detection.draw"],
-    ["detection.plots", "detection.report"],
+    ["detection.draw", "detection.video"],
+    ["detection.models"],
+    ["detection.plots", "detection.report", "detection.export"],
     ["detection.training"],
     ["detection.commands"],
     ["detection.cli"],

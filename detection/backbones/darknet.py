@@ -13,7 +13,7 @@ from detection.backbones.backbone import Backbone, halve
 from minigrad import Variable
 
 SLOPE = 0.1  # of the leaky ReLU
-STAGES = [  # each convolution's channels and kernel size, and the first one's stride
+STAGES: list[list[Any]] = [  # each convolution's channels and kernel size, and the first one's stride
     [(64, 7, 2)],
     [(192, 3)],
     [(128, 1), (256, 3), (256, 1), (512, 3)],

@@ -15,7 +15,7 @@ from detection.boxes import Boxes, area, xyxy_to_cxcywh
 from detection.data.records import Record
 from detection.models.cells import cell_corners, excused_cells, flatten_cells
 from detection.models.detector import Detector
-from minigrad import Variable, backend
+from minigrad import Function, Variable, backend
 
 STRIDE = 8
 WIDTH = 64  # channels after the backbone
@@ -60,8 +60,8 @@ class Center(Detector):
         return self.head(x)
 
     def candidates(self, outputs: Variable) -> tuple[Variable, Variable]:
-        cells, centres = flatten_cells(outputs), backend.beside(cell_centres(outputs), outputs.data)
-        return decode(cells[..., :4], centres), F.sigmoid(cells[..., 4:])
+        cells = flatten_cells(outputs)
+        return decode(cells[..., :4], CellCentres()(outputs.data)), F.sigmoid(cells[..., 4:])
 
     def losses(self, outputs: Variable, truths: list[Boxes]) -> dict[str, Variable]:
         """Each object counts the same, whatever its size and however badly it is found so far."""
@@ -83,8 +83,17 @@ class Center(Detector):
         }
 
 
-def cell_centres(maps: Variable) -> np.ndarray:
+def cell_centres(maps: Variable | np.ndarray) -> np.ndarray:
     return cell_corners(maps.shape[2:], STRIDE) + STRIDE / 2
+
+
+class CellCentres(Function):
+    """`cell_centres` as an op, so that an exported model works them out for each shape of photo."""
+
+    stride = STRIDE
+
+    def forward(self, maps: np.ndarray) -> np.ndarray:
+        return backend.beside(cell_centres(maps), maps)
 
 
 def counted_cells(truths: list[Boxes], shape: tuple[int, ...]) -> np.ndarray:
@@ -92,7 +101,7 @@ def counted_cells(truths: list[Boxes], shape: tuple[int, ...]) -> np.ndarray:
     return ~np.stack([excused_cells(truth, shape, STRIDE).reshape(-1, 1) for truth in truths])
 
 
-def decode(log_distances: Variable, centres: np.ndarray) -> Variable:
+def decode(log_distances: Variable, centres: Variable | np.ndarray) -> Variable:
     """Log distances (..., 4) from the centres (..., 2) to the left, top, right and bottom, as corners (..., 4).
 
     distance = (eᶻ - 1) · stride. It may be a little negative, for a box so thin that it holds no cell's centre.

@@ -49,7 +49,8 @@ class SSD(Detector):
         self.backbone.shorten()
         sides = map_sides(self.size)
         self.extras = [Extra(EXTRA_WIDTHS[i - 2], sides[i] == sides[i - 1] - 2, rng) for i in range(given, 6)]
-        start = np.float32([0, 0, 0, 0, math.log(BACKGROUND_ODDS * len(self.classes))] + [0] * len(self.classes))
+        start = np.zeros(4 + 1 + len(self.classes), np.float32)
+        start[4] = math.log(BACKGROUND_ODDS * len(self.classes))
         self.heads = [L.Conv2d((len(ratios) + 1) * len(start), 3, pad=1, rng=rng) for ratios in RATIOS]
         for head in self.heads:
             assert head.b is not None

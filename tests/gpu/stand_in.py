@@ -80,7 +80,7 @@ class RawKernel:
 
 def _gemm(handle, transa, transb, m, n, k, alpha, *rest):
     a, b, beta, c, (count, compute_type, algorithm) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
-    if handle != 1 or algorithm != -1 or (compute_type == emulator.TF32 and int(_card.compute_capability) < 80):
+    if handle != 1 or algorithm != -1 or (compute_type == emulator.TF32 and int(Device.compute_capability) < 80):
         raise emulator.KernelFault("CUBLAS_STATUS_NOT_SUPPORTED")
     counts["launches"] += 1
     emulator.gemm(_addresses.__getitem__, transa, transb, m, n, k, alpha, a, b, beta, c, count, compute_type)
@@ -99,15 +99,30 @@ def _launch(*arrays):
             counts["elements against the order"] += array.size if steps and steps[-1] > min(steps) else 0
 
 
-_card = SimpleNamespace(compute_capability="90", synchronize=_wait)
+class Device:
+    """One of two cards. With no number, it is the one in use."""
+
+    in_use, compute_capability, synchronize = 0, "90", staticmethod(_wait)
+
+    def __init__(self, device=None):
+        self.id = Device.in_use if device is None else device
+
+    def use(self):
+        if self.id not in (0, 1):
+            raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        Device.in_use = self.id
+
+
 cuda = SimpleNamespace(
     is_available=lambda: True,
     get_allocator=lambda: _allocators[-1],
     set_allocator=_allocators.append,
-    Device=lambda: _card,
+    Device=Device,
     get_cublas_handle=lambda: 1,
     cublas=SimpleNamespace(gemmStridedBatchedEx=_gemm),
-    runtime=SimpleNamespace(getDeviceProperties=lambda device: {"name": b"no card: the stand-in"}),
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: 2, getDeviceProperties=lambda device: {"name": b"no card: the stand-in"}
+    ),
 )
 
 

@@ -70,13 +70,16 @@ def test_losses_and_gradients_match(model, objects, rng, monkeypatch):
     results = []
     for device in "gpu", "cpu":
         detector = MODELS[model](["a", "b"], size=96)
+        detector.predict(samples[0].image)  # draws the weights
+        for param in detector.params():  # in float32, rounding tips a few ReLUs and poolings the other way
+            param.data = param.data.astype(np.float64)
         detector.to_device(device)
         terms = detector.losses(detector(detector.inputs(samples)), [boxes[np.arange(objects)], Boxes()])
         sum(terms.values()).backward()
         results.append([*terms.values(), *[param.grad for param in detector.params() if param.grad is not None]])
     for ours, truth in zip(*results, strict=True):
         assert on_gpu(ours.data) and ours.dtype == truth.dtype
-        assert relative_error(ours, truth) < 1e-3
+        assert relative_error(ours, truth) < 1e-6
 
 
 def test_the_stages_of_a_resnet_with_frozen_norms_match(rng):

@@ -161,7 +161,7 @@ def test_tf32_is_an_option_on_cards_that_have_it(rng, cupy):
 
 
 def test_an_older_card_ignores_tf32(rng, stand_in, monkeypatch):
-    monkeypatch.setattr(stand_in.cuda.Device(), "compute_capability", "61")
+    monkeypatch.setattr(stand_in.cuda.Device, "compute_capability", "61")
     test_tf32_is_an_option_on_cards_that_have_it(rng, stand_in)
 
 

@@ -95,7 +95,8 @@ def random_crop(window: np.ndarray, truth: Boxes, rng: Generator) -> np.ndarray:
 def holds_centres(windows: np.ndarray, truth: Boxes) -> np.ndarray:
     """Whether each of the windows (N, 4) holds each box's centre, as (N, boxes)."""
     centres = xyxy_to_cxcywh(truth.xyxy)[:, :2]
-    return ((windows[:, None, :2] < centres) & (centres < windows[:, None, 2:])).all(axis=2)
+    inside = (windows[:, None, :2] < centres) & (centres < windows[:, None, 2:])
+    return inside[..., 0] & inside[..., 1]
 
 
 def seen_through(photo: Sample, window: np.ndarray, side: int) -> Sample:

@@ -91,7 +91,7 @@ class TestOnATinyBackbone:
     def test_the_gradient_of_the_whole_loss(self, name, rng, monkeypatch):
         """The proposals and the choice among them are constants of a step, so they are held fixed."""
         model, samples = MODELS[name](["a", "b", "c"], size=64), [noise(rng), noise(rng, Boxes())]
-        regions = np.concatenate([TRUTH.xyxy + 1, random_boxes(rng, 2)])
+        regions = np.concatenate([TRUTH.xyxy + 2, random_boxes(rng, 2)])
         monkeypatch.setattr(model, "lesson", lambda *_: (regions, np.array([3, 1, 0, 0]), np.ones((2, 4))))
         model.inspect(model(model.inputs(samples)).source, regions)  # draws the weights
         for param in model.params():
