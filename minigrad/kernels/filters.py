@@ -21,7 +21,9 @@ class Transformed:
         plain = panels.cut(w.reshape(9, *w.shape[2:]), panels.width(self.outputs))
         self.is_lazy = lazily and plain.shape[1] >= threads.count()
         self.panels = plain if self.is_lazy else memory.empty((len(matrix), *plain.shape[1:]), w.dtype)
-        if not self.is_lazy:
+        if plain.shape[1] == 1 and not self.is_lazy:
+            mix(matrix, plain, self.panels)  # which shares the one panel among the threads
+        elif not self.is_lazy:
             numbers, alone = range(plain.shape[1]), self.panels.size < threads.BRIEF
             threads.run(lambda j: mix(matrix, plain[:, j], self.panels[:, j]), numbers, alone)
 
@@ -44,7 +46,8 @@ def mix(matrix: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     flat, into = np.ascontiguousarray(planes).reshape(matrix.shape[1], -1), out.reshape(len(matrix), -1)
     width = math.gcd(flat.shape[1], 1024)
     flat, into = (panels.cut(array, width if width >= 64 else flat.shape[1]) for array in (flat, into))
-    threads.run(lambda part: np.matmul(matrix, flat[part], out=into[part]), threads.split(len(flat), 16))
+    parts = threads.split(len(flat), 16)
+    threads.run(lambda part: np.matmul(matrix, flat[part], out=into[part]), parts, out.size < threads.BRIEF)
 
 
 class _Entry(NamedTuple):
