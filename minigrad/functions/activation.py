@@ -113,7 +113,10 @@ class Softplus(Op):
 
 def _softplus(x: Array, out: Array | None = None) -> Array:
     xp = array_module(x)
-    return xp.add(positive_part(x), xp.log1p(xp.exp(-xp.abs(x))), out=out)  # no exponent here can overflow
+    small = xp.exp(-xp.abs(x))  # no exponent here can overflow
+    total = 1 + small
+    lost = small - (total - 1)  # by rounding. Adding it back gives log1p, which takes five times as long as log
+    return xp.add(positive_part(x), xp.log(total) + lost, out=out)
 
 
 class Softmax(Op):
