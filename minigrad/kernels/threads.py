@@ -77,29 +77,18 @@ def run(work: Callable[[Job], Any], jobs: Sequence[Job], alone: bool = False) ->
     results: list[Any] = [None] * len(jobs)
     waiting, errors = deque((work, job, results, index) for index, job in enumerate(jobs)), list[BaseException]()
     at_work = [threading.Lock() for _ in range(0 if alone else min(count(), len(jobs)) - 1)]
-    with _turn:
-        limits = [library.get_num_threads() for library in blas().lib_controllers]
+    with _turn, blas().limit(limits=1):  # set_num_threads is quicker, but heeds only the first thread to call it
         try:
-            _limit_blas([1] * len(limits))
             for number, lock in enumerate(at_work):
                 _helper(number).put((waiting, lock, errors))
             _work_through(waiting)
         finally:
-            try:
-                for lock in at_work:
-                    with lock:  # waits for a helper that has a job; one that wakes later finds none
-                        pass
-            finally:
-                _limit_blas(limits)
+            for lock in at_work:
+                with lock:  # waits for a helper that has a job; one that wakes later finds none
+                    pass
     if errors:
         raise errors[0]
     return results
-
-
-def _limit_blas(limits: list[int]) -> None:
-    """threadpoolctl's own `limit` takes longer than all the rest of `run`."""
-    for library, limit in zip(blas().lib_controllers, limits):
-        library.set_num_threads(limit)
 
 
 def _work_through(waiting: deque) -> None:
