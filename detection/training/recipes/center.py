@@ -7,32 +7,25 @@ from numpy.random import Generator
 
 from detection.data import augment
 from detection.data.augment import Sample
-from detection.training.recipes.recipe import Recipe, epochs_to_see, rise_and_fall
+from detection.training.recipes.recipe import FineTuning
 from minigrad import optimizers
 
 
-class CenterRecipe(Recipe):
+class CenterRecipe(FineTuning):
     """`center` from a few hundred photos. docs/center.md says what each choice was measured against.
 
     Nothing is mirrored or flipped, since that would make b into d, and left into right.
     """
 
-    name, batch = "center", 8
-    lr, backbone_lr, head_lr, weight_decay, frozen_stages = 2e-3, 0.15, 4.0, 0.05, 2
+    name, batch, pictures = "center", 8, 12_000
+    lr, backbone_lr, head_lr, frozen_stages = 2e-3, 0.15, 4.0, 2
     crop, zoom, mosaic, colour = 0.8, 1.4, 0.5, 0.2
     whole = 0.7  # an object that a window cuts to less than this is taught neither as one nor as background
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
-        model.backbone.freeze_stages(self.frozen_stages)
-        model.backbone.freeze_norms()
-        optimizer = optimizers.AdamW(self.lr, beta2=0.99, weight_decay=self.weight_decay).setup(model)
-        optimizer.scale_lr(model.backbone, self.backbone_lr)
+        optimizer = super().optimizer(model)
         optimizer.scale_lr(model.head, self.head_lr)
-        optimizer.add_hook(optimizers.ClipGrad(10))
         return optimizer
-
-    def lr_factor(self, step: int, progress: float) -> float:
-        return rise_and_fall(progress, 0.08)
 
     def sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
         def view(canvas: tuple[int, int]) -> Sample:
@@ -41,6 +34,3 @@ class CenterRecipe(Recipe):
         side = max(64, round(size * self.crop / 32) * 32)  # a crop costs less than the whole, and has less padding
         sample = augment.mosaic(view, rng, side) if rng.random() < self.mosaic else view((side, side))
         return augment.jitter_colour(sample, rng, self.colour)
-
-    def epochs(self, photos: int, on_gpu: bool) -> int:
-        return epochs_to_see(12_000, photos, on_gpu)

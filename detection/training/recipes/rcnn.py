@@ -3,7 +3,6 @@
 from typing import Any
 
 from detection.training.recipes.center import CenterRecipe
-from detection.training.recipes.recipe import epochs_to_see
 from minigrad import optimizers
 
 
@@ -24,6 +23,3 @@ class RegionRecipe(CenterRecipe):
             optimizer.scale_lr(model.head.fc7, self.backbone_lr)
             optimizer.lr *= self.vgg_lr
         return optimizer
-
-    def epochs(self, photos: int, on_gpu: bool) -> int:
-        return epochs_to_see(self.pictures, photos, on_gpu)
