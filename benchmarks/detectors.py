@@ -10,11 +10,15 @@ import csv
 import json
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
+from loky import cpu_count
+from threadpoolctl import threadpool_limits
 
 import detection
 from detection.backbones import BACKBONES
@@ -31,6 +35,7 @@ def parse_options():
     parser.add_argument("--out", type=Path, default=Path("runs/family"), help="holds a run folder for each model")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--minutes", type=float, default=20, help="of training for each")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once, which share the cores")
     parser.add_argument("--single-class", action="store_true")
     parser.add_argument("--split", default="val", help="the split to score")
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
@@ -46,7 +51,7 @@ def finished_run(name, options):
     if not (run / "detections.png").exists():  # a run draws this at its end
         start = {"model": name, "minutes": options.minutes, "single_class": options.single_class, "out": run}
         how = {"resume": run} if (run / "last.h5").exists() else {"data": options.data, **start}
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), threadpool_limits(max(1, cpu_count() // options.jobs)):
             detection.train(device=options.device, **how)
     config = json.loads((run / "config.json").read_text(encoding="utf-8"))
     if (config["model"], config["single_class"]) != (name, options.single_class):
@@ -74,7 +79,8 @@ def heading(*names):
 
 
 def print_accuracy(options, photos):
-    runs = {name: finished_run(name, options) for name in options.models}
+    with ProcessPoolExecutor(options.jobs) as pool:
+        runs = dict(zip(options.models, pool.map(partial(finished_run, options=options), options.models)))
     heading("Model", "Backbone", "Size", "AP50", "AP", "Parameters", "Training", "Steps", "Time an image")
     for name, run in runs.items():
         detector = detection.load(run / "last.h5", options.device)
