@@ -72,6 +72,17 @@ def test_a_warped_region_fills_the_square_but_for_its_surroundings():
     assert pixels[32, 3].tolist() == [127, 127, 127] and pixels[32, 60].tolist() == [0, 0, 255]
 
 
+@pytest.mark.slow
+def test_with_vgg16_a_region_goes_through_the_pretrained_classifier(rng):
+    picture, model = draw_scene(rng, (224, 224))[0], RCNN(["car"], "vgg16")
+    classifier = VGG16(pretrained=True)
+    model.head.last = classifier.fc8
+    with no_grad(), in_test_mode():
+        logits = model.classify([picture], [np.array([[16.0, 16, 208, 208]])])
+        assert relative_error(logits, classifier(VGG16.preprocess(picture)[None])) < 1e-4
+
+
+# This comes last, since the fixture holds to the end of the file.
 @pytest.mark.usefixtures("tiny_backbones")
 class TestOnATinyBackbone:
     def test_a_picture_teaches_its_objects_and_its_hardest_negatives(self, rng):
@@ -139,13 +150,3 @@ class TestOnATinyBackbone:
             losses.append(validate(model, photos).loss)
             assert model.rng.random() == np.random.default_rng(seed).random()
         assert len(searched) == 2 and losses[0] == losses[1]
-
-
-@pytest.mark.slow
-def test_with_vgg16_a_region_goes_through_the_pretrained_classifier(rng):
-    picture, model = draw_scene(rng, (224, 224))[0], RCNN(["car"], "vgg16")
-    classifier = VGG16(pretrained=True)
-    model.head.last = classifier.fc8
-    with no_grad(), in_test_mode():
-        logits = model.classify([picture], [np.array([[16.0, 16, 208, 208]])])
-        assert relative_error(logits, classifier(VGG16.preprocess(picture)[None])) < 1e-4
