@@ -20,6 +20,7 @@ from detection.data.augment import Sample
 from detection.data.images import read_image
 from detection.data.scenes import draw_scene, write_scenes
 from detection.models import ssd, yolov1
+from detection.models.cells import cell_corners
 from detection.models.matching import match
 from detection.models.selective_search import colour_spaces, selective_search
 from minigrad import no_grad, test_mode
@@ -98,7 +99,7 @@ def draw_misses(scenes, detectors):
     for detector in detectors:
         picture = scene.image
         if detector.name == "yolov1":
-            corners = np.indices((7, 7)).reshape(2, -1).T * yolov1.CELL
+            corners = cell_corners((7, 7), yolov1.CELL)
             picture = outlined(picture, np.hstack([corners, corners + yolov1.CELL]), draw.INK)
         found = detector.predict(scene.image)
         picture = outlined(picture, found.xyxy, draw.HIT_COLOUR, 3)

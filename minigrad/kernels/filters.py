@@ -21,9 +21,11 @@ class Transformed:
         plain = panels.cut(w.reshape(9, *w.shape[2:]), panels.width(self.outputs))
         self.is_lazy = lazily and plain.shape[1] >= threads.count()
         self.panels = plain if self.is_lazy else memory.empty((len(matrix), *plain.shape[1:]), w.dtype)
-        if plain.shape[1] == 1 and not self.is_lazy:
+        if self.is_lazy:
+            return
+        if plain.shape[1] == 1:
             mix(matrix, plain, self.panels)  # which shares the one panel among the threads
-        elif not self.is_lazy:
+        else:
             numbers, alone = range(plain.shape[1]), self.panels.size < threads.BRIEF
             threads.run(lambda j: mix(matrix, plain[:, j], self.panels[:, j]), numbers, alone)
 

@@ -16,6 +16,7 @@ from detection import cli
 from detection.models import MODELS
 from detection.training import distributed
 from minigrad import serializers
+from tests.helpers import relative_error
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
@@ -62,7 +63,7 @@ def test_uneven_shares_give_the_gradients_of_one_process(run, tmp_path):
         alone, shared = (arrays(tmp_path / f"{rank}-{number}.npz", "gradient") for rank in ("alone", 1))
         assert alone.keys() == shared.keys() and alone
         for key, expected in alone.items():
-            assert np.linalg.norm(shared[key] - expected) <= 1e-5 * np.linalg.norm(expected), (name, key)
+            assert relative_error(shared[key], expected) <= 1e-5, (name, key)
 
 
 def test_ranks_keep_the_same_weights_and_only_the_first_writes(run, tmp_path):
