@@ -1,5 +1,7 @@
 """A small backbone that needs no download, so that whole runs take seconds."""
 
+from unittest.mock import patch
+
 import pytest
 
 import minigrad.functions as F
@@ -22,12 +24,14 @@ class Tiny(backbones.Backbone):
         pass
 
 
-@pytest.fixture(scope="module")
+def all_tiny():
+    """A context in which every backbone's name gives the small one."""
+    return patch.dict(backbones.BACKBONES, dict.fromkeys(backbones.BACKBONES, Tiny))
+
+
+@pytest.fixture
 def tiny_backbones():
-    """Every backbone's name gives the small one."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in backbones.BACKBONES:
-            patch.setitem(backbones.BACKBONES, name, Tiny)
+    with all_tiny():
         yield
 
 

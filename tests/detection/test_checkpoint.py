@@ -11,14 +11,17 @@ import pytest
 import detection
 from detection.models import Center, checkpoint
 from minigrad import serializers
+from tests.detection.conftest import all_tiny
 
+pytestmark = pytest.mark.usefixtures("tiny_backbones")
 HEAD = "weights/head/W"
 LAZY = "weights/tower/0/conv/W"  # it learns its width, so that the file can give it any
 
 
 @pytest.fixture(scope="module")
-def sound(tiny_backbones, tmp_path_factory):
-    detector, path = Center(["car"], size=64), tmp_path_factory.mktemp("checkpoint") / "sound.h5"
+def sound(tmp_path_factory):
+    with all_tiny():
+        detector, path = Center(["car"], size=64), tmp_path_factory.mktemp("checkpoint") / "sound.h5"
     detector.predict(np.zeros((8, 8, 3), np.uint8))
     checkpoint.save(path, detector)
     return path

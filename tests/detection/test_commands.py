@@ -15,6 +15,7 @@ import minigrad.layers as L
 from detection import backbones, cli, models
 from detection.data import read_dataset
 from detection.training import schedule
+from tests.detection.conftest import all_tiny
 from tests.detection.running import minidet, rows_of
 
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
@@ -23,9 +24,10 @@ QUICK = {"epochs": 2, "size": 64, "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
-def run(scenes, tmp_path_factory, tiny_backbones):
+def run(scenes, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "first"
-    assert cli.main(["train", str(scenes), "--epochs", "2", "--size", "64", "--device", "cpu", "--out", str(out)]) == 0
+    with all_tiny():
+        assert minidet("train", scenes, "--epochs", 2, "--size", 64, "--device", "cpu", "--out", out)[0] == 0
     return out
 
 

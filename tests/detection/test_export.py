@@ -18,7 +18,6 @@ onnxruntime = pytest.importorskip("onnxruntime", reason="needs the onnx extra")
 
 EXAMPLE = Path(__file__).parents[2] / "examples/run_onnx.py"
 ONE_STAGE = [name for name, kind in MODELS.items() if not kind.two_stage]
-REAL_BACKBONES = dict(backbones.BACKBONES)
 
 
 def photo(width, height):
@@ -59,10 +58,9 @@ def test_any_batch_of_any_shape_gives_the_same_candidates(tiny_backbones, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backbone", REAL_BACKBONES)
+@pytest.mark.parametrize("backbone", backbones.BACKBONES)
 @pytest.mark.parametrize("name", ONE_STAGE)
-def test_each_backbone_exports(tmp_path, monkeypatch, name, backbone):
-    monkeypatch.setitem(backbones.BACKBONES, backbone, REAL_BACKBONES[backbone])
+def test_each_backbone_exports(tmp_path, name, backbone):
     size = 75 if name == "ssd" else 64  # its odd maps are pooled in ceil mode
     assert_same_candidates(*exported(tmp_path, name, backbone, size), [(90, 90), (120, 50)])
 

@@ -24,8 +24,10 @@ from detection.data import read_dataset
 from detection.models import checkpoint
 from detection.training import Trainer, pictures, schedule, scorer
 from minigrad import Variable, optimizers, serializers
+from tests.detection.conftest import all_tiny
 from tests.detection.running import differences, minidet, rows_of
 
+pytestmark = pytest.mark.usefixtures("tiny_backbones")
 ROOT = Path(__file__).parents[2]
 SMALL = ["--size", 64, "--batch", 4, "--device", "cpu"]  # three steps an epoch
 QUICK_MODELS = ("center", "grid")
@@ -33,7 +35,7 @@ EVERY_MODEL = [pytest.param(name, marks=() if name in QUICK_MODELS else pytest.m
 
 
 @pytest.fixture(scope="module", autouse=True)
-def no_pictures(tiny_backbones):
+def no_pictures():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pictures, "draw_results", lambda *_: None)
         patch.setattr(pictures, "draw_batch", lambda *_: None)
@@ -78,7 +80,8 @@ def heeds_ctrl_c():
 @pytest.fixture(scope="module")
 def unbroken(scenes, tmp_path_factory, no_pictures):
     run = tmp_path_factory.mktemp("unbroken")
-    assert minidet("train", scenes, *SMALL, "--epochs", 4, "--out", run)[0] == 0
+    with all_tiny():
+        assert minidet("train", scenes, *SMALL, "--epochs", 4, "--out", run)[0] == 0
     return run
 
 

@@ -60,9 +60,13 @@ def test_a_run_resumes_on_the_other_device(scenes, tmp_path):
     assert losses_of(tmp_path / "moved") == pytest.approx(losses_of(tmp_path / "still"), rel=1e-2)
 
 
+# In float32, rounding may tip a ReLU or a pooling the other way, which the many regions of an R-CNN make likely.
+PRECISIONS = [(name, "float64", 1e-6) for name in MODELS] + [(name, "float32", 1e-3) for name in ("grid", "center")]
+
+
 @pytest.mark.parametrize("objects", [0, 2])
-@pytest.mark.parametrize("model", MODELS)
-def test_losses_and_gradients_match(model, objects, rng, monkeypatch):
+@pytest.mark.parametrize(("model", "dtype", "tolerance"), PRECISIONS)
+def test_losses_and_gradients_match(model, dtype, tolerance, objects, rng, monkeypatch):
     # Rounding may swap two proposals of nearly one score, and then other regions are sampled.
     monkeypatch.setattr(faster_rcnn, "best_boxes", lambda said, anchors, *size: anchors[::7].clip(0, 96))
     samples = [Sample(Image.fromarray(rng.integers(0, 256, (96, 96, 3), np.uint8)), Boxes()) for _ in range(2)]
@@ -71,15 +75,15 @@ def test_losses_and_gradients_match(model, objects, rng, monkeypatch):
     for device in "gpu", "cpu":
         detector = MODELS[model](["a", "b"], size=96)
         detector.predict(samples[0].image)  # draws the weights
-        for param in detector.params():  # in float32, rounding tips a few ReLUs and poolings the other way
-            param.data = param.data.astype(np.float64)
+        for param in detector.params():
+            param.data = param.data.astype(dtype)
         detector.to_device(device)
         terms = detector.losses(detector(detector.inputs(samples)), [boxes[np.arange(objects)], Boxes()])
         sum(terms.values()).backward()
         results.append([*terms.values(), *[param.grad for param in detector.params() if param.grad is not None]])
     for ours, truth in zip(*results, strict=True):
         assert on_gpu(ours.data) and ours.dtype == truth.dtype
-        assert relative_error(ours, truth) < 1e-6
+        assert relative_error(ours, truth) < tolerance
 
 
 def test_the_stages_of_a_resnet_with_frozen_norms_match(rng):

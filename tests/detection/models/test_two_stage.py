@@ -82,7 +82,6 @@ def test_with_vgg16_a_region_goes_through_the_pretrained_classifier(rng):
         assert relative_error(logits, classifier(VGG16.preprocess(picture)[None])) < 1e-4
 
 
-# This comes last, since the fixture holds to the end of the file.
 @pytest.mark.usefixtures("tiny_backbones")
 class TestOnATinyBackbone:
     def test_a_picture_teaches_its_objects_and_its_hardest_negatives(self, rng):
