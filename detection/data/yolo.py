@@ -5,6 +5,7 @@ polygon, unless `data.yaml` has a `kpt_shape`: then it is a pose, which is a box
 """
 
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem
 from detection.data.validate import number, read_objects
 
 PHOTO_FOLDER = "images/{split}"
+POSE_ADVICE = "give the `kpt_shape` in data.yaml"
 ROW_OF_NUMBERS = re.compile(r"([-+.\de]+\s+){4}[-+.\d]")
 
 
@@ -37,12 +39,16 @@ def read(folder: Folder) -> Labels:
         for parent in dict.fromkeys(file.parent for file in files)
     }
     poses = any("kpt_shape" in read_yaml(source) for source in names_in if source.suffix.lower() in YAML_SUFFIXES)
+    like_poses: list[bool] = []  # for each row that is read as a polygon
     for file in files:
         try:
-            names = names_in.get(source_for[file.parent], {})
-            labels.entries.append(read_entry(file, folder.photo_of(file), names, poses))
+            read_row = partial(read_object, names_in.get(source_for[file.parent], {}), poses, like_poses)
+            labels.entries.append(read_entry(file, folder.photo_of(file), read_row))
         except ValueError as error:
             labels.problems.append(Problem(file, str(error), Kind.PAIR))
+    if sum(like_poses) > max(2, len(like_poses) / 4):  # a few polygons look so by chance
+        message = f"the long rows look like poses, not polygons; to read their boxes, {POSE_ADVICE}"
+        return Labels("YOLO", problems=[Problem(folder.root, message)])
     used = {source: names_in[source] for source in source_for.values() if source in names_in}
     labels.classes = [name for names in used.values() for name in names.values()]
     for source, names in names_in.items():
@@ -67,17 +73,17 @@ def is_label_file(file: Path, folder: Folder) -> bool:
     return any(map(ROW_OF_NUMBERS.match, rows)) if rows else folder.has_photo(file.stem) or not split_of_file(file)
 
 
-def read_entry(file: Path, photo: Path, names: dict[int, str], poses: bool) -> Entry:
+def read_entry(file: Path, photo: Path, read_row: Callable[[str, str], Object]) -> Entry:
     entry = Entry(file, photo, in_fractions=True)
     try:
         rows = read_lines(file)
     except UNREADABLE as error:
         return Entry(file, photo, faults=[Problem(file, cannot_read(error))])
-    read_objects(entry, {f"line {line}": row for line, row in rows.items()}, partial(read_object, names, poses))
+    read_objects(entry, {f"line {line}": row for line, row in rows.items()}, read_row)
     return entry
 
 
-def read_object(names: dict[int, str], poses: bool, where: str, row: str) -> Object:
+def read_object(names: dict[int, str], poses: bool, like_poses: list[bool], where: str, row: str) -> Object:
     first, *rest = row.split()
     class_id = number(first, "the class id")
     if not class_id.is_integer() or class_id < 0:
@@ -88,13 +94,26 @@ def read_object(names: dict[int, str], poses: bool, where: str, row: str) -> Obj
     if len(values) == 4 or (poses and len(values) > 4):
         xyxy = cxcywh_to_xyxy(values[:4]).tolist()
     elif len(values) > 4 and len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}:  # a keypoint's visibility
-        raise ValueError("it looks like a pose; to read its box, give the `kpt_shape` in data.yaml")
+        raise ValueError(f"it looks like a pose; to read its box, {POSE_ADVICE}")
     elif len(values) >= 6 and len(values) % 2 == 0:
         points = values.reshape(-1, 2)
         xyxy = [*points.min(axis=0), *points.max(axis=0)]
+        like_poses.append(is_like_a_pose(points))
     else:
         raise ValueError(f"expected `class x y width height` or a polygon, but found {len(values) + 1} values")
     return Object(where, names[int(class_id)] if names else str(int(class_id)), xyxy)
+
+
+def is_like_a_pose(points: np.ndarray) -> bool:
+    """Whether a polygon's points (P, 2) make more sense as a box's centre, its size, and keypoints within it.
+
+    A polygon's second point lies among the others. A size, taken for a point, lies anywhere.
+    """
+    centre, size, keypoints = points[0], points[1], points[2:]
+    reach = 0.6 * size  # a little over half, since keypoints stray
+    if (abs(size - centre) <= reach).all() or (abs(centre - 0.5) + size / 2 > 0.51).any():  # or the box sticks out
+        return False
+    return bool((abs(keypoints - centre) <= reach)[keypoints.any(axis=1)].all())  # a hidden keypoint is at 0, 0
 
 
 def write(dataset: Dataset, out: Path) -> list[Problem]:

@@ -212,6 +212,29 @@ def test_a_yolo_pose_gives_its_box(tmp_path, shape, points):
     assert objects(dataset) == [("car", BOX)]
 
 
+def long_rows(rows):
+    return "\n".join("0 " + " ".join(f"{value:.6f}" for value in np.ravel(row)) for row in rows)
+
+
+@pytest.mark.parametrize("points", [1, 2, 4, 17])
+def test_poses_with_no_visibilities_or_shape_are_refused(tmp_path, rng, points):
+    sizes = rng.uniform(0.1, 0.6, (30, 2))
+    centres = rng.uniform(sizes / 2, 1 - sizes / 2)
+    rows = [[xy, size, *(xy + size * rng.uniform(-0.5, 0.5, (points, 2)))] for xy, size in zip(centres, sizes)]
+    dataset = read_yolo(tmp_path, long_rows(rows))
+    assert not dataset.records and any("kpt_shape" in str(problem) for problem in dataset.problems)
+
+
+@pytest.mark.parametrize("points", [3, 4, 5, 40])
+def test_polygons_are_not_taken_for_poses(tmp_path, rng, points):
+    radii = rng.uniform(0.05, 0.4, (200, 1, 2))
+    angles = rng.uniform(0, 7, (200, 1)) + (np.arange(points) + rng.uniform(0, 0.5, (200, points))) * 2 * np.pi / points
+    rows = rng.uniform(radii, 1 - radii) + radii * np.stack([np.cos(angles), np.sin(angles)], -1)
+    dataset = read_yolo(tmp_path, long_rows(rows))
+    assert_problems(dataset)
+    assert len(objects(dataset)) == 200
+
+
 def test_spellings_that_look_the_same_are_one_class(tmp_path):
     dataset = read_voc(tmp_path, *map(voc_object, ["café car", "cafe\u0301\xa0car", "\ufeffcafé car\n"]))
     assert_problems(dataset)
