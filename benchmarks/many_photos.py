@@ -64,7 +64,7 @@ def stages(folder):
     yield "check"
 
     train = Photos(dataset.split("train"), SIZE)
-    augment = partial(next(iter(RECIPES["center"].values())).sample, size=SIZE)
+    augment = partial(next(iter(RECIPES["center"].values())).sample_in_epoch, size=SIZE)
     for _ in itertools.islice(training_batches(train, augment, BATCH, seed=0), math.ceil(len(train) / BATCH)):
         pass
     yield "load an epoch"

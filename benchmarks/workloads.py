@@ -136,7 +136,7 @@ def center_targets(x, truths):
 
 def batches(model, photos):
     recipe = CenterRecipe()
-    for samples in training_batches(photos, partial(recipe.sample, size=model.size), recipe.batch, seed=0):
+    for samples in training_batches(photos, partial(recipe.sample_in_epoch, size=model.size), recipe.batch, seed=0):
         yield model.as_batch([sample.image for sample in samples]), [sample.boxes for sample in samples]
 
 

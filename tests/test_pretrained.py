@@ -132,7 +132,8 @@ def test_the_classic_recipe_matches_pytorch_for_ten_steps(torch, oracles, real_d
     twin = twin.to(memory_format=torch.channels_last)
     optimizer, their_optimizer = recipe.optimizer(model), torch.optim.Adagrad(twin.parameters(), 1e-4, eps=1e-8)
     photos, losses = Photos(read_dataset(real_data / "toy-cars", "car").split("train"), 224), []
-    for samples in itertools.islice(training_batches(photos, partial(recipe.sample, size=224), 10, 0, fill=False), 10):
+    batches = training_batches(photos, partial(recipe.sample_in_epoch, size=224), 10, 0, fill=False)
+    for samples in itertools.islice(batches, 10):
         images, truths = model.inputs(samples), [sample.boxes for sample in samples]
         loss = sum(model.losses(model(images), truths).values())
         expected = oracles.grid_loss(twin(torch.tensor(images)), torch.tensor(np.stack(list(map(encode, truths)))))

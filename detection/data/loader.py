@@ -71,7 +71,7 @@ class Photos:
         return sample
 
 
-Augmenter = Callable[[Callable[[], Sample], np.random.Generator], Sample]
+Augmenter = Callable[[Callable[[], Sample], np.random.Generator, int], Sample]
 
 
 class Batch(list[Sample]):
@@ -93,8 +93,8 @@ def training_batches(
 ) -> Iterator[Batch]:
     """Batches without end, epoch after epoch. A run that is resumed passes over the first `start` of them.
 
-    `augment(draw, rng)` makes a sample: `draw()` gives the photo whose turn it is and, if called again, random ones.
-    Of many photos, those come from the same batch, so that an epoch decodes each photo only once.
+    `augment(draw, rng, epoch)` makes a sample: `draw()` gives the photo whose turn it is and, if called again, random
+    ones. Of many photos, those come from the same batch, so that an epoch decodes each photo only once.
     With `fill`, an epoch's last batch is filled up with repeats, since a batch of one or two upsets batch norm.
     All randomness comes from (seed, epoch, turn), so the samples are the same for any number of workers.
     Only the `share` of each batch is made, if other processes make the rest.
@@ -119,7 +119,7 @@ def training_batches(
 
         for epoch, turn, index in turns[share]:
             rng = np.random.default_rng([seed, 1, epoch, turn])
-            made.append(augment(functools.partial(draw, [index], rng), rng))
+            made.append(augment(functools.partial(draw, [index], rng), rng, epoch))
         return made
 
     return ahead(make, itertools.islice(plan(), passed, None), workers)

@@ -101,7 +101,7 @@ class Trainer:
         schedule, peak = self.schedule, optimizer.lr
         if schedule.progress >= 1:
             return
-        augment, share = partial(self.recipe.sample, size=self.model.size), slice(self.rank, None, self.ranks)
+        augment, share = partial(self.recipe.sample_in_epoch, size=self.model.size), slice(self.rank, None, self.ranks)
         loader = training_batches(
             self.train, augment, self.batch, self.seed, self.recipe.fills_batches, start=self.step, share=share
         )

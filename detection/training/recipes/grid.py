@@ -50,6 +50,8 @@ class ModernGrid(Recipe):
         (augment.mirror, 0.5),
         (partial(augment.jitter_colour, strength=0.2), 0.5),
     ]
+    gentle_epochs = 50  # small changes teach soonest, but a long run would learn its photos by heart from them
+    bold_steps: list[tuple[augment.Step, float]] = [(augment.jitter_colour, 0.8), (augment.greyscale, 0.1)]
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         model.backbone.freeze_stages(self.frozen_stages)
@@ -71,6 +73,19 @@ class ModernGrid(Recipe):
         crowded = rng.random() < self.mosaic
         sample = augment.mosaic(view, rng, size) if crowded else augment.zoom_and_shift(draw(), rng, size)
         return augment.apply(self.steps, sample, rng)
+
+    def bold_sample(self, draw: Callable[[], Sample], rng: Generator, size: int) -> Sample:
+        """As `sample`, with more zoom, shift and colour, and with each photo of a mosaic mirrored on its own."""
+
+        def view(canvas: tuple[int, int], scale: float = 0.8) -> Sample:
+            square = augment.apply([(augment.mirror, 0.5)], augment.resize(draw(), (size, size)), rng)
+            return augment.random_view(square, rng, canvas, round(scale * size), 1.5)
+
+        sample = augment.mosaic(view, rng, size) if rng.random() < self.mosaic else view((size, size), 1)
+        return augment.apply(self.bold_steps, sample, rng)
+
+    def sample_in_epoch(self, draw: Callable[[], Sample], rng: Generator, epoch: int, size: int) -> Sample:
+        return (self.sample if epoch < self.gentle_epochs else self.bold_sample)(draw, rng, size)
 
     def epochs(self, photos: int, on_gpu: bool) -> int:
         return 200 if on_gpu else epochs_to_see(3000, photos, on_gpu)

@@ -23,6 +23,10 @@ class Recipe:
         """One augmented training picture for a model of this size, from the photo that `draw()` gives."""
         raise NotImplementedError
 
+    def sample_in_epoch(self, draw: Callable[[], Sample], rng: Generator, epoch: int, size: int) -> Sample:
+        """What the loader calls, with epochs counted from 0. A recipe may change its pictures as a run goes on."""
+        return self.sample(draw, rng, size)
+
     def lr_factor(self, step: int, progress: float) -> float:
         """The learning rate as a share of its peak, at this step and this share of the run."""
         return 1.0

@@ -9,7 +9,7 @@ from detection.boxes import Boxes
 from detection.data import Record, augment, read_dataset
 from detection.data.augment import Sample
 from detection.data.loader import Photos, ahead, training_batches
-from detection.training.recipes import RECIPES, ClassicGrid
+from detection.training.recipes import RECIPES, ClassicGrid, ModernGrid
 
 GEOMETRY = {
     "shrink": augment.shrink,
@@ -79,16 +79,49 @@ def test_samples_follow_the_seed_and_not_the_workers(scenes, recipe):
     photos = Photos(read_dataset(scenes).split("train"), 64)
 
     def pixels(seed, workers):
-        batches = training_batches(photos, partial(recipe.sample, size=64), 4, seed, recipe.fills_batches, workers)
+        batches = training_batches(
+            photos, partial(recipe.sample_in_epoch, size=64), 4, seed, recipe.fills_batches, workers
+        )
         return [[sample.image.tobytes() for sample in batch] for batch in itertools.islice(batches, 6)]
 
     assert [len(batch) for batch in pixels(0, 1)] == [4, 4, 4 if recipe.fills_batches else 2] * 2
     assert pixels(0, 1) == pixels(0, 3) != pixels(1, 1)
 
 
+def test_a_long_run_of_grid_turns_to_bolder_changes_even_if_resumed(scenes):
+    photos, recipe = Photos(read_dataset(scenes).split("train"), 64), ModernGrid()
+
+    def pixels(make, epoch):
+        batch = next(training_batches(photos, make, len(photos), seed=0, start=epoch))
+        return [sample.image.tobytes() for sample in batch]
+
+    def gentle(draw, rng, epoch):
+        return recipe.sample(draw, rng, 64)
+
+    def bold(draw, rng, epoch):
+        return recipe.bold_sample(draw, rng, 64)
+
+    planned, turn = partial(recipe.sample_in_epoch, size=64), recipe.gentle_epochs
+    assert pixels(planned, turn - 1) == pixels(gentle, turn - 1)
+    assert pixels(planned, turn) == pixels(bold, turn) != pixels(gentle, turn)
+
+
+def test_the_boxes_of_a_bold_sample_cover_their_objects(rng):
+    image = Image.new("RGB", (150, 100), "black")
+    image.paste("white", (20, 30, 70, 60))
+    recipe, count = ModernGrid(), 0
+    recipe.bold_steps = []  # which change only colours
+    for _ in range(30):
+        sample = recipe.bold_sample(lambda: Sample(image, Boxes([20, 30, 70, 60])), rng, 96)
+        for x0, y0, x1, y1 in np.rint(sample.boxes.xyxy).astype(int):
+            assert np.asarray(sample.image)[y0 + 1 : y1 - 1, x0 + 1 : x1 - 1].min() > 200
+            count += 1
+    assert count > 30
+
+
 def test_each_epoch_shows_each_photo_once(scenes):
     photos = Photos(read_dataset(scenes).split("train"), 64)
-    batches = training_batches(photos, lambda draw, rng: draw(), len(photos), seed=0)
+    batches = training_batches(photos, lambda draw, *_: draw(), len(photos), seed=0)
     first, second = next(batches).files, next(batches).files
     assert sorted(first) == sorted(second) == sorted(record.image for record in photos.records) and first != second
 
@@ -96,7 +129,7 @@ def test_each_epoch_shows_each_photo_once(scenes):
 @pytest.mark.parametrize("start", [2, 3, 7])
 def test_a_resumed_run_gets_the_batches_that_were_to_come(scenes, start):
     photos = Photos(read_dataset(scenes).split("train"), 64)
-    batches = partial(training_batches, photos, lambda draw, rng: (draw(), draw())[1], 4, seed=0)
+    batches = partial(training_batches, photos, lambda draw, *_: (draw(), draw())[1], 4, seed=0)
     expected = [batch.files for batch in itertools.islice(batches(), start, start + 4)]
     assert [batch.files for batch in itertools.islice(batches(start=start), 4)] == expected
     assert len(expected[0]) == 8
@@ -120,6 +153,6 @@ def test_an_epoch_of_mosaics_decodes_each_of_many_photos_once(tmp_path, monkeypa
     monkeypatch.setattr(
         photos, "read", lambda record: decoded.append(record) or Sample(Image.new("L", (9, 9)), Boxes())
     )
-    batches = training_batches(photos, lambda draw, rng: [draw() for _ in range(4)][0], 8, seed=0, workers=1)
+    batches = training_batches(photos, lambda draw, *_: [draw() for _ in range(4)][0], 8, seed=0, workers=1)
     assert all(len(set(batch.files)) == 8 < len(batch.files) for batch in itertools.islice(batches, 50))
     assert len(decoded) <= 400 + 2 * 8  # two batches are made ahead
