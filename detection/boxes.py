@@ -3,8 +3,6 @@
 A box is `x0, y0, x1, y1` in pixels, with 0 at the picture's top left edge, so its width is `x1 - x0`.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

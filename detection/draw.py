@@ -1,7 +1,5 @@
 """Boxes, mistakes and heat maps drawn over photos. Each function returns a new RGB picture."""
 
-from __future__ import annotations
-
 import colorsys
 import math
 from contextlib import suppress

@@ -8,8 +8,6 @@ Every score is made in the same three steps.
 3. Average the precision over recall from 0 to 1.
 """
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -69,7 +67,7 @@ def evaluate(found: list[Boxes], truth: list[Boxes], classes: list[str]) -> Scor
     """Score the detections against the true boxes. Both lists hold one Boxes a picture."""
     ranked = _rank(found, truth)
     objects = np.bincount(_object_labels(truth), minlength=len(classes))
-    threshold = _best_threshold(ranked.scores, ranked.coco[:, 0], objects.sum())
+    threshold = _best_threshold(ranked.scores, ranked.coco[:, 0], int(objects.sum()))
     kept = ranked.scores >= threshold
 
     per_class = {name: ClassScores() for name in classes}
@@ -90,7 +88,7 @@ def evaluate(found: list[Boxes], truth: list[Boxes], classes: list[str]) -> Scor
     def mean(score: str) -> float:
         return sum(getattr(per_class[name], score) for name in curves) / max(len(curves), 1)
 
-    precision, recall = _precision_recall(ranked.coco[kept, 0], objects.sum())
+    precision, recall = _precision_recall(ranked.coco[kept, 0], int(objects.sum()))
     f1 = 2 * precision * recall / (precision + recall or 1)
     aps = mean("ap50"), mean("ap"), mean("voc_ap_11"), mean("voc_ap_all")
     return Scores(*aps, threshold, precision, recall, f1, per_class, curves)
@@ -100,7 +98,7 @@ def voc_ap(found: list[Boxes], truth: list[Boxes], min_iou: float = 0.5) -> tupl
     """Pascal VOC's 11-point and all-point AP at any IoU, each a mean over the classes that have objects."""
     ranked = _rank(found, truth, voc_iou=min_iou)
     labels, counts = np.unique(_object_labels(truth), return_counts=True)
-    aps = [_voc_aps(ranked.voc[ranked.labels == label], count) for label, count in zip(labels, counts)]
+    aps = [_voc_aps(ranked.voc[ranked.labels == label], int(count)) for label, count in zip(labels, counts)]
     eleven_point, all_point = np.mean(aps or [(0, 0)], axis=0)
     return float(eleven_point), float(all_point)
 

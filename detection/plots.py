@@ -1,7 +1,5 @@
 """The charts of a run, each saved as a PNG. Figures are made without pyplot, so they need no display or clean-up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -84,7 +82,7 @@ def plot_confusion(matrix: np.ndarray, classes: list[str], path: str | Path) -> 
         count = str(matrix[row, column])
         colour = "white" if shares[row, column] > 0.55 else "black"
         size = min(font_size, 75 * side / len(names) / len(count))  # a long number shrinks to its cell
-        axes.text(column, row, count, color=colour, size=size, ha="center", va="center", in_layout=False)
+        axes.text(int(column), int(row), count, color=colour, size=size, ha="center", va="center", in_layout=False)
 
     axes.set(title="Confusion at IoU 0.5", xlabel="predicted (background: missed)")
     axes.set_ylabel("true (background: false alarm)")

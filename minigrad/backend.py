@@ -2,11 +2,11 @@
 
 import sys
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray  # or a CuPy array, which offers the same methods
+type Array = np.ndarray  # or a CuPy array, which offers the same methods
 
 
 class DeviceError(RuntimeError):

@@ -4,8 +4,6 @@ A Variable holds an array. Calling a Function on Variables computes new ones and
 so running a program records its graph. `backward` walks that graph from the result to the inputs, by the chain rule.
 """
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import weakref

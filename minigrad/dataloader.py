@@ -1,7 +1,5 @@
 """Datasets, and batches from them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """What makes a Variable read like an array: `a + b` calls `F.add(a, b)`, and `x.sum()` calls `F.sum(x)`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any

@@ -1,11 +1,9 @@
 """Optimisers, hooks that adjust gradients before an update, and learning-rate schedules."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from minigrad import backend
 from minigrad.backend import Array, array_module
@@ -14,8 +12,6 @@ from minigrad.kernels import elementwise, sums
 from minigrad.kernels.selector import update_kernel
 from minigrad.layers import Layer
 from minigrad.parameter import Parameter
-
-Self = TypeVar("Self", bound="Optimizer")
 
 
 class Optimizer:
@@ -32,7 +28,7 @@ class Optimizer:
         self.states: dict[Parameter, list[Array]] = {}
         self.steps: dict[Parameter, int] = {}
 
-    def setup(self: Self, target: Layer) -> Self:
+    def setup(self, target: Layer) -> Self:
         self.target = target
         return self
 

@@ -20,11 +20,11 @@ LEVELS = [
     ["minigrad.optimizers", "minigrad.models"],
     ["detection.errors", "detection.boxes"],
     ["detection.data", "detection.backbones", "detection.metrics"],
-    ["detection.draw", "detection.video"],
+    ["detection.draw", "detection.inference"],
+    ["detection.results"],
     ["detection.models"],
     ["detection.plots", "detection.report", "detection.export"],
     ["detection.training"],
-    ["detection.commands"],
     ["detection.cli"],
     ["detection.__main__"],
 ]
@@ -66,7 +66,7 @@ def test_imports_run_one_way(path):
     [
         ("minigrad", {"h5py", "PIL", "matplotlib", "huggingface_hub", "cupy", "detection"}),
         ("detection.cli", {"numpy"}),
-        ("detection.commands", {"matplotlib", "huggingface_hub"}),
+        ("detection.cli.commands", {"matplotlib", "huggingface_hub"}),
     ],
 )
 def test_importing_loads_little(module, absent):

@@ -22,12 +22,12 @@ class Sample(NamedTuple):
     boxes: Boxes
     proposals: Boxes | None = None  # regions that may hold an object, for the detectors that are given them
 
-    def moved(self, image: Image.Image, scale: ArrayLike, shift: ArrayLike = (0, 0)) -> "Sample":
+    def moved(self, image: Image.Image, scale: ArrayLike, shift: ArrayLike = (0, 0)) -> Sample:
         """This sample on a new picture, to which its points went by (x, y) → (x, y) · scale + shift."""
         proposals = None if self.proposals is None else self.proposals.moved(scale, shift)
         return Sample(image, self.boxes.moved(scale, shift), proposals)
 
-    def resized(self, image: Image.Image) -> "Sample":
+    def resized(self, image: Image.Image) -> Sample:
         """This sample on a larger or smaller copy of its picture."""
         return self.moved(image, np.divide(image.size, self.image.size))
 
@@ -52,7 +52,7 @@ def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: Arra
 
     An object that keeps less than the share `whole` of its box is marked difficult, so that parts are not learned.
     """
-    extent, offset = np.maximum(np.rint(size), 1).astype(int), np.rint(corner).astype(int)
+    extent, offset = np.asarray(size).round().clip(1).astype(int), np.rint(corner).astype(int)
     scale = extent / sample.image.size
     low, high = np.maximum(offset, 0), np.minimum(offset + extent, canvas)
     image = Image.new("RGB", canvas, GREY)

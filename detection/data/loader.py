@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -21,8 +20,6 @@ from detection.data.records import Record
 
 CACHE_BYTES = 1 << 29
 FEW = 256  # photos; about as many as the cache holds
-In = TypeVar("In")
-Out = TypeVar("Out")
 Proposer = Callable[[Image.Image], np.ndarray | None]
 
 
@@ -125,7 +122,7 @@ def training_batches(
     return ahead(make, itertools.islice(plan(), passed, None), workers)
 
 
-def ahead(work: Callable[[In], Out], jobs: Iterable[In], workers: int | None = None) -> Iterator[Out]:
+def ahead[In, Out](work: Callable[[In], Out], jobs: Iterable[In], workers: int | None = None) -> Iterator[Out]:
     """`map(work, jobs)`, with the next few results being made on other threads."""
     workers = workers or min(8, max(1, (os.cpu_count() or 1) // 2))
     pool, waiting = ThreadPoolExecutor(workers, "loader"), iter(jobs)

@@ -1,7 +1,5 @@
 """Labelled scenes of toy cars on a floor, to train on when you have no photos of your own."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,8 +127,8 @@ class Layout:
 
 def draw_floor(rng: np.random.Generator, size: tuple[int, int]) -> Image.Image:
     """A random floor at a random angle, lit more on one side than on the other."""
-    x, y = (np.arange(pixels, dtype=np.float32) / max(size) for pixels in size)
-    y = y[:, None] / float(np.cos(toys.TILT))  # the camera's tilt squeezes the floor
+    x, rows = (np.arange(pixels, dtype=np.float32) / max(size) for pixels in size)
+    y = rows[:, None] / float(np.cos(toys.TILT))  # the camera's tilt squeezes the floor
     turn = complex(rng.uniform(4.5, 7) * np.exp(1j * rng.uniform(0, np.pi)))
     u = x * turn.real - y * turn.imag + rng.uniform(20, 30)
     v = x * turn.imag + y * turn.real + rng.uniform(20, 30)

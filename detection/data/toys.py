@@ -3,8 +3,6 @@
 A toy is a list of parts, each painted over the ones before it. It is about 1 long, along x; y is across and z is up.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

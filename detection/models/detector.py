@@ -13,7 +13,7 @@ from detection.data.augment import GREY, Sample
 from detection.data.images import ImageSource, read_image
 from detection.data.records import Record
 from detection.errors import InputError
-from detection.models.detections import Detections, encode
+from detection.results import Detections, encode
 from minigrad import Model, Variable, backend, no_grad, pretrained, test_mode
 
 STRIDE = 32  # of a backbone's last map

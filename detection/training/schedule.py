@@ -74,7 +74,7 @@ class Schedule:
         self.rate = planned if moved >= 1 else self.rate_then + moved * (planned - self.rate_then)
         return self.rate
 
-    def go_on_from(self, saved: "Schedule") -> None:
+    def go_on_from(self, saved: Schedule) -> None:
         """Take up where `saved` stopped. With another length, go on as if the run had always had that length."""
         for field in fields(self)[3:]:
             setattr(self, field.name, getattr(saved, field.name))

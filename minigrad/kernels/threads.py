@@ -10,11 +10,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Job = TypeVar("Job")
 
 BRIEF = 1 << 19  # elements that one thread passes over in less time than it takes to share them out
 BUFFER = 1024  # elements; NumPy copies rows that are shorter than its buffer before it works on them
@@ -67,7 +65,7 @@ def count() -> int:
         return min([_cores(), *[library.get_num_threads() for library in blas().lib_controllers]])
 
 
-def run(work: Callable[[Job], Any], jobs: Sequence[Job], alone: bool = False) -> list[Any]:
+def run[Job](work: Callable[[Job], Any], jobs: Sequence[Job], alone: bool = False) -> list[Any]:
     """`[work(job) for job in jobs]`, on all threads, or `alone` if it would be done before another had woken.
 
     Inside a job it is just that loop.
@@ -126,7 +124,7 @@ def split(length: int, most: int, at_least: int = 1) -> list[slice]:
     return [slice(length * i // parts, length * (i + 1) // parts) for i in range(parts)]
 
 
-def deal(jobs: list[Job]) -> list[list[Job]]:
+def deal[Job](jobs: list[Job]) -> list[list[Job]]:
     """One fixed hand of jobs a thread. Sums that are made hand by hand come out the same, bit for bit, each time."""
     hands = min(count(), len(jobs))
     return [jobs[first::hands] for first in range(hands)]

@@ -1,7 +1,5 @@
 """What every layer can do: find its parameters, and clear, freeze, move and save them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any

@@ -117,6 +117,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
     with one_line_errors():
-        from detection.commands import COMMANDS
+        from detection.cli.commands import COMMANDS
 
         return COMMANDS[options.pop("command")](**options)

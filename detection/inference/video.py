@@ -22,7 +22,7 @@ def is_video(path: str) -> bool:
 
 
 @contextmanager
-def open_video(path: str) -> Iterator["Video"]:
+def open_video(path: str) -> Iterator[Video]:
     av = require("av", extra="video", purpose=f"{path}: video")
     try:
         with av.open(Path(path), options={"protocol_whitelist": "file"}) as source:  # a playlist could name a URL
@@ -64,7 +64,7 @@ class Video:
         """With square pixels. A phone stores what its sensor saw, and a matrix: (x, y) shows at (ax + cy, bx + dy)."""
         pixels = frame.to_ndarray(format="rgb24", width=round(frame.width * (self.stream.sample_aspect_ratio or 1)))
         matrix = frame.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5]
+        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5].tolist()
         if abs(b) > abs(a):
             pixels, a, d = pixels.swapaxes(0, 1), c, b
         return Image.fromarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
