@@ -36,6 +36,10 @@ def evaluate(checkpoint: str, data: str, split: str, device: str, as_json: bool)
     return 0
 
 
+def load_and_predict(checkpoint: str, device: str, **options: Any) -> int:
+    return predict(detection.load(checkpoint, device), **options)
+
+
 def check(data: str, out: str | None, as_json: bool) -> int:
     try:
         dataset = read_dataset(data)
@@ -80,7 +84,7 @@ def weights(name: str, source: str | None) -> int:
 COMMANDS: dict[str, Callable[..., int]] = {
     "train": train,
     "eval": evaluate,
-    "predict": predict,
+    "predict": load_and_predict,
     "check": check,
     "convert": convert,
     "export": export,

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-import detection
 from detection.boxes import Boxes
 from detection.data import find_images, read_image
 from detection.draw import draw_boxes
@@ -19,10 +18,8 @@ from detection.inference.video import is_video, open_video
 from detection.models import Detector
 
 
-def predict(
-    checkpoint: str, sources: list[str], conf: float | None, out: str | None, device: str, as_json: bool
-) -> int:
-    detector, failures = detection.load(checkpoint, device), []
+def predict(detector: Detector, sources: list[str], conf: float | None, out: str | None, as_json: bool) -> int:
+    failures = []
     folder = Path(out) if out else None if as_json else Path("runs/predict")
     if folder and folder.is_file():
         raise InputError(f"{folder} is a file, not a folder")
