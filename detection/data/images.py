@@ -15,9 +15,13 @@ from detection.errors import InputError
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 
 MAX_PIXELS = 120_000_000  # room for a phone's 108 megapixels
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
-SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".webp", ".tif", ".tiff"}
-SUFFIXES |= {".heic", ".avif"}  # so that such a photo is reported and not passed over
+# Pillow runs an outside program to decode EPS, which IPTC can wrap. It knows the others only by their headers.
+FORMATS = sorted(
+    set(Image.registered_extensions().values()).intersection(Image.OPEN)
+    - {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
+)
+SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS}
+SUFFIXES |= {".mpo", ".dng", ".heic", ".heif"}  # a JPEG, a TIFF, and two that are reported and not passed over
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS stands in for it
@@ -61,7 +65,7 @@ def decode(source: ImageSource, at_least: int | None) -> tuple[Image.Image, tupl
     except FileNotFoundError as error:
         raise ValueError("no such file") from error
     except UnidentifiedImageError as error:
-        raise ValueError(f"not a picture in a known format ({', '.join(FORMATS)})") from error
+        raise ValueError("not a picture in a known format, such as JPEG, PNG, TIFF, WebP or AVIF") from error
     except Image.DecompressionBombError as error:
         raise ValueError(f"cannot be read: it is past the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # on a damaged file, Pillow's decoders raise errors of many kinds
@@ -73,6 +77,8 @@ def set_upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, 
     width, height = image.size
     if not 0 < width * height <= MAX_PIXELS:
         raise ValueError(f"it is {width}x{height}, and the limit is 1 to {MAX_PIXELS:,} pixels")
+    if image.format == "TIFF" and image.getexif().get(ExifTags.Base.NewSubfileType) == 1 and width * height < 1e6:
+        raise ValueError(f"only its preview of {width}x{height} can be decoded; save it as a JPEG")  # a raw photo
     reduced = at_least and image.draft(None, (at_least, at_least))
     picture = to_rgb(image)
     orientation = 1
@@ -87,9 +93,19 @@ def set_upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, 
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """A new RGB image. What is transparent shows white."""
-    if image.mode[0] in "IF":  # grey in 16 bits, or in floats from 0 to 1, which `convert` would clip and not scale
-        grey = np.nan_to_num(np.asarray(image, np.float32)) * (256 if image.mode == "F" else 1 / 256)
-        image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
+    if image.mode[0] in "IF":  # grey in 16 bits or in floats, which `convert` would clip and not scale
+        image = Image.fromarray(to_bytes(np.asarray(image, np.float32), white=1 if image.mode == "F" else 65535))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def to_bytes(grey: np.ndarray, white: float) -> np.ndarray:
+    """Greys (H, W) from 0 to `white` as uint8. A narrow or other range, such as a thermal camera's, is stretched."""
+    known = np.isfinite(grey)
+    grey = np.where(known, grey, grey[known].min() if known.any() else 0)
+    beside = np.roll(grey, 1, axis=(0, 1))  # it takes two neighbours to set an end, so a dead pixel cannot
+    low, high = np.maximum(grey, beside).min(), np.minimum(grey, beside).max()
+    if low >= high or (low >= 0 and low + white / 4 < high <= white):
+        low, high = 0, white
+    return ((grey.clip(low, high) - low) / (high - low) * 255).round().astype(np.uint8)

@@ -49,13 +49,14 @@ class Folder:
         by_folder = self.index[self.stem_of(name)]
         candidates = min((by_folder[shared] for shared in sorted(folder_names(near)) if shared in by_folder), key=len)
 
-        def rank(photo: Path) -> tuple[int, bool, bool, bool, bool]:
+        def rank(photo: Path) -> tuple[int, ...]:
             return (
                 distance(photo.parent, near),
                 name not in (photo.stem, photo.name),
                 fold(photo.name) != fold(hint or name),
                 "image" not in fold(photo.parent.name),  # `images/a.png` before `masks/a.png`
                 photo.parent.parts[-2:] != near.parts[-2:],  # `1/2/a.jpg` is not `2/1/a.jpg`
+                photo.suffix.lower() not in (".jpg", ".jpeg", ".png"),  # `a.jpg` before the `a.dng` it was made from
             )
 
         best, *others = sorted(candidates, key=rank)

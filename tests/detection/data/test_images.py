@@ -12,7 +12,7 @@ from detection.errors import InputError
 from tests.detection.data.samples import exif, make, photo
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".avif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_every_orientation_comes_out_upright(tmp_path, orientation, suffix):
     path = photo(tmp_path / f"a{suffix}", orientation=orientation)
@@ -62,6 +62,56 @@ def test_every_mode_looks_as_in_a_viewer(tmp_path, mode, colour, name, shown):
     picture, _ = read_image(tmp_path / name, at_least=4)
     assert picture.mode == "RGB"
     np.testing.assert_allclose(picture.getpixel((1, 1)), shown, atol=1)
+
+
+@pytest.mark.parametrize(
+    "name, dtype, cold, warm",
+    [
+        ("a.png", np.uint16, 7000, 8500),
+        ("a.tif", ">u2", 29000, 29600),
+        ("a.pgm", np.uint16, 100, 4000),
+        ("a.tif", np.int32, -400, 90000),
+        ("a.tif", np.float32, 18, 36),
+        ("a.tif", np.float32, -20, -5),
+        ("a.tif", np.float32, 0.01, 0.02),
+    ],
+)
+@pytest.mark.parametrize("dead_pixels", [False, True])
+def test_a_narrow_range_of_greys_is_stretched(tmp_path, name, dtype, cold, warm, dead_pixels):
+    grey = np.full((30, 40), cold, dtype)
+    grey[6:9, 8:11], grey[20:, :] = warm, cold + (warm - cold) / 5
+    if dead_pixels:
+        grey[0, 0], grey[0, 20] = (np.nan, np.inf) if dtype == np.float32 else (0, 65535)
+    Image.fromarray(grey).save(tmp_path / name)
+    assert np.asarray(read_image(tmp_path / name)[0])[[15, 25, 7], 9, 0].tolist() == [0, 51, 255]
+
+
+def test_a_16_bit_photo_that_uses_its_range_is_not_stretched(tmp_path):
+    grey = np.tile(np.arange(60, 180, dtype=np.uint16), (4, 1))
+    Image.fromarray(grey * 257).save(tmp_path / "a.png")
+    assert np.array_equal(np.asarray(read_image(tmp_path / "a.png")[0])[..., 0], grey)
+
+
+@pytest.mark.parametrize("suffix", ["avif", "jpe", "jp2", "j2k", "mpo", "tga", "pcx", "qoi", "pnm", "sgi", "dng"])
+def test_what_pillow_reads_as_a_photo_is_found_and_read(tmp_path, suffix):
+    Image.new("RGB", (40, 30), (200, 30, 60)).save(path := tmp_path / f"a.{suffix}", {"dng": "TIFF"}.get(suffix))
+    assert find_images(tmp_path) == [path]
+    picture, size = read_image(path, at_least=8)
+    assert size == (40, 30)
+    np.testing.assert_allclose(picture.getpixel((1, 1)), (200, 30, 60), atol=3)
+
+
+def test_the_thumbnail_of_a_raw_photo_is_not_taken_for_the_photo(tmp_path):
+    photo(tmp_path / "a.dng", format="TIFF", tiffinfo={254: 1})
+    with pytest.raises(InputError, match="a.dng.*preview of 40x30"):
+        read_image(tmp_path / "a.dng")
+
+
+def test_postscript_is_not_opened_under_any_name(tmp_path):
+    make(tmp_path, "a.eps", files=dict.fromkeys(["best.h5", "clip.mpg", "paper.pdf"], ""))
+    assert find_images(tmp_path) == []
+    with pytest.raises(InputError, match="not a picture"):
+        read_image(photo(tmp_path / "a.jpg", format="EPS"))
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])

@@ -248,6 +248,11 @@ def test_two_photos_of_one_name_need_a_file_name(tmp_path):
     assert list(splits(dataset)) == ["a.png"]
 
 
+def test_a_jpeg_is_labelled_before_the_raw_photo_beside_it(tmp_path):
+    photo(tmp_path / "a.dng", format="TIFF")
+    assert list(splits(read(tmp_path, "a.jpg", files={"a.xml": CAR}))) == ["a.jpg"]
+
+
 def test_the_format_that_labels_most_photos_is_read(tmp_path):
     dataset = read(tmp_path, "a.jpg", "b.jpg", "c.jpg", files={"a.txt": ROW, "b.txt": ROW, "c.xml": CAR, **NAMES})
     assert_problems(dataset, ("c.jpg", "no labels in YOLO"))
