@@ -1,6 +1,7 @@
 """Labelled photos: reading, checking, splitting and converting them. Start at `dataset.read_dataset`."""
 
-from detection.data.dataset import read_dataset, write_dataset
+from detection.data.convert import write_dataset
+from detection.data.dataset import read_dataset
 from detection.data.images import find_images, read_image
 from detection.data.records import Dataset, Problem, Record
 

@@ -1,22 +1,20 @@
-"""Reading a dataset in whichever format it has, and writing it in another."""
+"""Reading a dataset in whichever format it has."""
 
-import shutil
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from detection.data import coco, voc, yolo
-from detection.data.files import UNREADABLE, fold, is_inside, list_files
+from detection.data.files import UNREADABLE, fold, list_files
+from detection.data.formats import FORMATS
 from detection.data.images import find_images, is_image
 from detection.data.layout import Folder, distance
 from detection.data.names import YAML_SUFFIXES, read_yaml
-from detection.data.records import Dataset, Entry, Kind, Labels, Problem, Record
+from detection.data.records import SPLITS, Dataset, Entry, Kind, Labels, Problem, Record
 from detection.data.splits import PRECEDENCE, read_given_splits, settle_splits
 from detection.data.validate import check_entries, name_classes
 from detection.errors import InputError
 
-FORMATS = {"voc": voc, "coco": coco, "yolo": yolo}
+FEW = 3  # so many background photos are no sign of unfinished labelling, even in a tiny set
 
 
 def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
@@ -33,7 +31,8 @@ def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
     problems += unlabelled_photos(folder, labels)
     read_given_splits(folder, labels.entries, problems)
     classes = name_classes(labels)
-    records = settle_splits(check_entries(labels.entries, classes, problems), problems)
+    records = settle_splits(check_entries(labels.entries, classes, problems), folder.root, problems)
+    problems += missing_boxes(records, folder.root)
     left_out = len(folder.photos) - len(records)
     return Dataset(classes, records, problems, folder.root, single_class is not None, labels.format, left_out, path)
 
@@ -105,7 +104,8 @@ def one_entry_a_photo(entries: list[Entry], folder: Folder, problems: list[Probl
 
     def doubt(entry: Entry) -> tuple[bool, int, int]:
         gap = distance(entry.file.parent / entry.split, entry.image.parent)
-        return fold(entry.file.stem) != fold(entry.image.stem), gap, PRECEDENCE.index(entry.split)
+        is_guess = fold(entry.photo_name) not in (fold(entry.image.stem), fold(entry.image.name))
+        return is_guess, gap, PRECEDENCE.index(entry.split)
 
     claims = defaultdict(list)
     for entry in entries:
@@ -113,9 +113,14 @@ def one_entry_a_photo(entries: list[Entry], folder: Folder, problems: list[Probl
     kept = []
     for photo in filter(claims.get, folder.photos):
         best, *others = sorted(claims[photo], key=doubt)
-        kept.append(best)
-        message = f"{photo.name} is already labelled by {best.file}"
-        problems += [Problem(other.file, message, Kind.PAIR) for other in others]
+        if others and doubt(best)[0] and doubt(best) == doubt(others[0]) and best.photo_name != others[0].photo_name:
+            names = " or ".join(repr(entry.photo_name) for entry in claims[photo])
+            message = f"its label could be {names}, so it is left out; give the right one the photo's name"
+            kept.append(Entry(best.file, photo, photo.name, faults=[Problem(photo, message, Kind.PAIR)]))
+        else:
+            kept.append(best)
+            message = f"{photo.name} is already labelled by {best.file}"
+            problems += [Problem(other.file, message, Kind.PAIR) for other in others]
     return kept
 
 
@@ -126,45 +131,18 @@ def unlabelled_photos(folder: Folder, labels: Labels) -> list[Problem]:
     in_use = {photo.parent for photo in labelled}
     counts = Counter(photo.parent for photo in unlabelled)
     whole = {parent: count for parent, count in counts.items() if count > 10 and parent not in in_use}
-    message = f"no labels in {labels.format} format"
+    message = f"no labels in {labels.format} format: left out" + (f"; {labels.background}" if labelled else "")
     problems = [Problem(parent, f"its {count} photos have {message}", Kind.PAIR) for parent, count in whole.items()]
     return problems + [Problem(photo, f"has {message}", Kind.PAIR) for photo in unlabelled if photo.parent not in whole]
 
 
-def write_dataset(dataset: Dataset, format: str, out: str | Path) -> list[Problem]:
-    """Copy a dataset into a new folder as "voc", "yolo" or "coco". Returns what that format could not hold."""
-    out = Path(out)
-    if format not in FORMATS:
-        raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
-    try:
-        check_destination(out, dataset)
-        copies = copy_photos(dataset.records, out, FORMATS[format].PHOTO_FOLDER)
-        return FORMATS[format].write(replace(dataset, records=copies), out)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{out}: cannot be written: {error}") from error
-
-
-def check_destination(out: Path, dataset: Dataset) -> None:
-    if not dataset.records:
-        raise InputError(f"{dataset.root or 'the dataset'}: no usable photos to write")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out}: is not empty; name a new folder")
-    if dataset.root and is_inside(out, dataset.root):
-        raise InputError(f"{out}: is inside the dataset {dataset.root}; name a folder outside it")
-
-
-def copy_photos(records: list[Record], out: Path, photo_folder: str) -> list[Record]:
-    """The records of the copies. A second `a.jpg` becomes `a_2.jpg`, since label files go by the name alone."""
-    uses = Counter(["classes"])  # YOLO's `classes.txt` is no label file
-    copies = []
-    for record in records:
-        stem = wanted = record.image.stem.strip()
-        while uses[fold(stem)]:
-            uses[fold(wanted)] += 1
-            stem = f"{wanted}_{uses[fold(wanted)]}"
-        uses[fold(stem)] += 1
-        copy = out / photo_folder.format(split=record.split) / (stem + record.image.suffix)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(record.image, copy)
-        copies.append(replace(record, image=copy))
-    return copies
+def missing_boxes(records: list[Record], root: Path) -> list[Problem]:
+    """A problem if the whole set, or else a split, is mostly background: its labelling was probably not finished."""
+    if records and not any(record.boxes for record in records):
+        return [Problem(root, f"there are no boxes in any of its {len(records)} usable photos", Kind.EMPTY)]
+    for split in ("", *SPLITS):
+        photos = [record for record in records if split in ("", record.split)]
+        if (empty := sum(not record.boxes for record in photos)) > max(FEW, len(photos) * (0.9 if split else 0.5)):
+            message = f"{empty} of {len(photos)} photos{split and f' in {split}'} have no boxes, and count as "
+            return [Problem(root, f"{message}background; label or remove any that show objects", Kind.EMPTY)]
+    return []

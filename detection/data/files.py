@@ -3,7 +3,11 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from detection.data.records import Kind, Problem
 
 MEGABYTE = 1_000_000
 MAX_LABEL_BYTES = 16 * MEGABYTE
@@ -15,7 +19,6 @@ UNREADABLE = (OSError, ValueError, OverflowError, RecursionError, MemoryError)
 CAUSES = {  # where Python's own words do not say enough
     "UnicodeDecodeError": "its encoding is not UTF-8; save it as UTF-8",
     "JSONDecodeError": "it is not valid JSON: {}",
-    "ParseError": "it is not valid XML, or not in the encoding that it declares (or else UTF-8): {}",
     "RecursionError": "it is nested too deeply",
     "MemoryError": "there is not enough memory for it",
 }
@@ -68,3 +71,13 @@ def write_lines(file: Path, lines: list[str]) -> None:
 def cannot_read(error: Exception) -> str:
     """A parser's complaint, on one line."""
     return "cannot be read: " + CAUSES.get(type(error).__name__, "{}").format(" ".join(str(error).split()))
+
+
+@contextmanager
+def reporting(file: Path, problems: list[Problem], kind: Kind = Kind.FILE, where: str = "") -> Iterator[None]:
+    """If the file makes this block fail, add the cause to `problems` and go on."""
+    try:
+        yield
+    except UNREADABLE as error:
+        message = cannot_read(error) if kind is Kind.FILE else str(error)
+        problems.append(Problem(file, f"{where}: {message}" if where else message, kind))

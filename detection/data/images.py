@@ -81,14 +81,18 @@ def set_upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, 
         raise ValueError(f"only its preview of {width}x{height} can be decoded; save it as a JPEG")  # a raw photo
     reduced = at_least and image.draft(None, (at_least, at_least))
     picture = to_rgb(image)
-    orientation = 1
-    with suppress(SyntaxError, struct.error):  # a viewer shows a photo with damaged EXIF as it is stored
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    orientation = orientation_of(image)
     picture.info = {}  # only the orientation is passed on, and turning the picture removes it
     picture.getexif()[ExifTags.Base.Orientation] = orientation
     ImageOps.exif_transpose(picture, in_place=True)
     full_size = (height, width) if orientation in SIDEWAYS else (width, height)
     return picture, full_size if reduced else picture.size, orientation
+
+
+def orientation_of(image: Image.Image) -> int:
+    with suppress(SyntaxError, struct.error):  # a viewer shows a photo with damaged EXIF as it is stored
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    return 1
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from functools import cached_property, lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from detection.data.files import fold
 from detection.data.images import is_image
@@ -16,6 +17,7 @@ from detection.data.records import SPLIT_SPELLINGS, SPLITS
 
 FILLER_WORDS = {"images", "image", "imgs", "img", "labels", "label", "annotations", "data", "set", "obj"}
 SPLIT_WORDS = (*SPLITS, "trainval")
+UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # which Label Studio puts before a photo's name
 
 
 class Folder:
@@ -39,7 +41,8 @@ class Folder:
 
     def stem_of(self, name: str) -> str:
         """The index's key for a photo's name, which may come with or without its suffix; "" if there is none."""
-        stems = [name, Path(name).stem] if is_image(Path(name)) else [name]
+        names = [name, bare := UPLOAD_PREFIX.sub("", name), unquote(bare)]
+        stems = (stem for name in names for stem in ([name, Path(name).stem] if is_image(Path(name)) else [name]))
         return next((fold(stem) for stem in stems if fold(stem) in self.index), "")
 
     def find_photo(self, name: str, near: Path, hint: str = "") -> Path:

@@ -4,7 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from detection.data.files import MEGABYTE, UNREADABLE, cannot_read, fold, read_bytes, read_lines
+from detection.data.files import MEGABYTE, fold, read_bytes, read_lines, reporting
 from detection.data.layout import Folder
 from detection.data.records import Problem
 from detection.data.validate import tidy
@@ -43,11 +43,13 @@ def read_names(file: Path) -> dict[int, str]:
 def find_names(folder: Folder, problems: list[Problem]) -> dict[Path, dict[int, str]]:
     """The class names by id in each file that lists some, the most trusted kind of file first."""
     lists = [file for file in folder.with_suffix(".txt") if fold(file.stem) == "classes"]
+    return read_lists(folder.with_suffix(*YAML_SUFFIXES) + lists + folder.with_suffix(".names", ".labels"), problems)
+
+
+def read_lists(files: list[Path], problems: list[Problem]) -> dict[Path, dict[int, str]]:
     found = {}
-    for file in folder.with_suffix(*YAML_SUFFIXES) + lists + folder.with_suffix(".names", ".labels"):
-        try:
+    for file in files:
+        with reporting(file, problems):
             if names := read_names(file):
                 found[file] = names
-        except UNREADABLE as error:
-            problems.append(Problem(file, cannot_read(error)))
     return found

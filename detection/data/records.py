@@ -21,6 +21,7 @@ class Kind(Enum):
     BOX = "Boxes that are left out, with their photo if it has no other"
     SIZE = "Declared sizes that are not the photo's"
     CLASS = "Class names"
+    EMPTY = "Photos without boxes"
     SPLIT = "Splits"
 
 
@@ -40,11 +41,11 @@ class Problem:
 class Object:
     """One object as its label file gives it. `where` finds it in that file: "line 3", "object 2"."""
 
-    where: str
     name: str
     xyxy: list[float]
     difficult: bool = False
     crowd: bool = False
+    where: str = ""
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Entry:
 
     file: Path
     image: Path
+    photo_name: str  # what the label calls the photo, which may not be quite its name
     objects: list[Object] = field(default_factory=list)
     faults: list[Problem] = field(default_factory=list)  # what the reader could not make sense of
     size: tuple[int, int] = (0, 0)  # the width and height that the file declares, if it does
@@ -72,6 +74,7 @@ class Labels:
     entries: list[Entry] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # those that the files declare, used or not
+    background: str = ""  # how the format marks a photo with no objects
 
 
 @dataclass
@@ -104,9 +107,9 @@ class Dataset:
         return [name for name in SPLITS if any(record.split == name for record in self.records)]
 
     def split(self, name: str) -> list[Record]:
-        """The photos of one split, or "all". Where there are no validation photos, the test photos serve as such."""
+        """The photos of one split, or "all". A set of nothing but test photos gives them for "val" too."""
         wanted = SPLIT_SPELLINGS.get(name.lower(), name.lower())
-        if wanted == "val" and "val" not in self.splits:
+        if wanted == "val" and self.splits == ["test"]:
             wanted = "test"
         if not (records := [record for record in self.records if wanted in (record.split, "all")]):
             there_are = ", ".join(self.splits) or "none"

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from detection.boxes import Boxes, area, intersection
-from detection.data import toys, voc
+from detection.data import toys
 from detection.data.files import write_lines
+from detection.data.formats import voc
 from detection.data.toys import KINDS
 
 __all__ = ["KINDS", "draw_scene", "write_scenes"]

@@ -2,23 +2,25 @@
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from detection.data.files import UNREADABLE, cannot_read, fold, read_lines
+from detection.data.files import UNREADABLE, fold, read_lines, reporting
+from detection.data.formats.yolo import is_label_file
+from detection.data.images import is_image
 from detection.data.layout import Folder, split_of_file, split_of_folder, written_path
 from detection.data.names import YAML_SUFFIXES, read_yaml
 from detection.data.records import SPLIT_SPELLINGS, SPLITS, Entry, Kind, Problem, Record
-from detection.data.yolo import is_label_file
 
 SEED = 0
 VALIDATION_SHARE = 0.2
 HELD_OUT = ("val", "test")
 PRECEDENCE = ("val", "test", "train", "trainval", "")  # which split keeps a photo that several claim
 PRESENCE_MARK = re.compile(r"\s+(-1|0|1)$")  # ends each row of a list for one class, such as `car_train.txt`
+COPY_MARK = re.compile(r"\.rf\..*")  # Roboflow names its altered copies of `a.jpg` `a_jpg.rf.HASH.jpg`
 
 
 def read_given_splits(folder: Folder, entries: list[Entry], problems: list[Problem]) -> None:
@@ -39,13 +41,12 @@ def read_given_splits(folder: Folder, entries: list[Entry], problems: list[Probl
         splits = claims.get(entry.image) or {by_folder} - covered
         entry.split = min(splits, key=PRECEDENCE.index, default="")
         if "train" in splits and entry.split != "train":
-            problems.append(
-                Problem(entry.image, f"is listed in train and in {entry.split}; not trained on", Kind.SPLIT)
-            )
+            message = f"is listed in train and in {entry.split}; not trained on"
+            problems.append(Problem(entry.image, message, Kind.SPLIT))
 
 
 def sources_in_yaml(folder: Folder, problems: list[Problem]) -> list[tuple[str, Path]]:
-    """The folders and lists that `data.yaml` names, each with its split."""
+    """The folders, lists and photos that `data.yaml` names, each with its split."""
     sources = []
     expendable = {"test", *map(folder.split_of, folder.photos)}  # exports name a `test` whether or not they have one
     for file in folder.with_suffix(*YAML_SUFFIXES):
@@ -74,26 +75,22 @@ def split_lists(folder: Folder) -> list[tuple[str, Path]]:
 
 
 def photos_in(source: Path, labelled: Folder, problems: list[Problem]) -> list[Path]:
-    """The labelled photos in a folder or a list."""
+    """The labelled photos in a folder or a list, or the photo itself."""
     if source.is_dir():
         return [photo for photo in labelled.photos if photo.is_relative_to(source)]
-    try:
-        rows = read_lines(source)
-    except UNREADABLE as error:
-        problems.append(Problem(source, cannot_read(error)))
-        return []
+    if is_image(source):
+        return [source]
     photos = []
-    for row, line in {row: line for line, row in rows.items()}.items():  # a repeated row counts once
-        path = written_path(row)
-        name = path.name if labelled.has_photo(path.name) else PRESENCE_MARK.sub("", path.name)
-        try:
-            photos.append(labelled.find_photo(name, near=source.parent / split_of_file(source) / path.parent))
-        except ValueError as error:
-            problems.append(Problem(source, f"line {line}: among the labelled photos, {error}", Kind.SPLIT))
+    with reporting(source, problems):
+        for row, line in {row: line for line, row in read_lines(source).items()}.items():  # a repeated row counts once
+            path = written_path(row)
+            name = path.name if labelled.has_photo(path.name) else PRESENCE_MARK.sub("", path.name)
+            with reporting(source, problems, Kind.SPLIT, f"line {line}, among the labelled photos"):
+                photos.append(labelled.find_photo(name, near=source.parent / split_of_file(source) / path.parent))
     return photos
 
 
-def settle_splits(records: list[Record], problems: list[Problem]) -> list[Record]:
+def settle_splits(records: list[Record], root: Path, problems: list[Problem]) -> list[Record]:
     """The records, each in train, val or test, with no picture that is both trained on and scored."""
     given = {record.split for record in records}
     if given & {"train", "trainval"}:
@@ -105,34 +102,56 @@ def settle_splits(records: list[Record], problems: list[Problem]) -> list[Record
             record.split = "val"
         elif record.split not in HELD_OUT:
             record.split = "train"
-    if len(records) > 1 and all(record.split == "train" for record in records):
-        hold_out(records)
+    if not any(record.split == "val" for record in records):
+        tested = {record.digest for record in records if record.split == "test"}
+        hold_out([record for record in records if record.digest not in tested], root)
     return without_leaks(records, problems)
 
 
-def hold_out(records: list[Record]) -> None:
+def hold_out(records: list[Record], root: Path) -> None:
     """Move about a fifth to validation. Each photo's lot depends on its name alone, so adding photos moves no other."""
-    by_lot = sorted(records, key=lot)
-    count = sum(lot(record) < VALIDATION_SHARE for record in records)
-    for record in by_lot[: min(max(count, 1), len(records) - 1)]:  # but neither side may be empty
-        record.split = "val"
+    lots = [lot(name) for name in lot_names([record.image for record in records], root)]
+    if len(set(lots)) == 1:  # all are copies of one photo, so they have to part
+        lots = [lot(record.image.name) for record in records]
+    if len(ranked := sorted(set(lots))) > 1:
+        limit = min(max(VALIDATION_SHARE, ranked[1]), ranked[-1])  # neither side may be empty
+        for record, drawn in zip(records, lots):
+            record.split = "val" if drawn < limit else "train"
 
 
-def lot(record: Record) -> float:
+def lot_names(photos: list[Path], root: Path) -> list[str]:
+    """Each photo's stem. But copies of one photo share a name, and namesakes are told apart by their folders."""
+    stems = Counter(fold(photo.stem) for photo in photos)
+    originals = Counter(COPY_MARK.sub("", stem) for stem in stems.elements())
+
+    def name(photo: Path) -> str:
+        original = COPY_MARK.sub("", stem := fold(photo.stem))
+        if originals[original] > stems[stem]:
+            return original
+        return stem if stems[stem] == 1 else photo.relative_to(root).with_suffix("").as_posix()
+
+    return list(map(name, photos))
+
+
+def lot(name: str) -> float:
     """A number from 0 to 1 that looks random, and is the same on every machine."""
-    digest = hashlib.sha256(f"{SEED}:{fold(record.image.stem)}".encode(errors="replace")).digest()
+    digest = hashlib.sha256(f"{SEED}:{fold(name)}".encode(errors="replace")).digest()
     return int.from_bytes(digest[:4], "big") / 2**32
 
 
 def without_leaks(records: list[Record], problems: list[Problem]) -> list[Record]:
     """Leave out the training photos that are also held out, since they would flatter the score."""
     held_out = {record.digest: record for record in records if record.split in HELD_OUT}
+    copies = {COPY_MARK.sub("", each.image.name): each for each in held_out.values() if ".rf." in each.image.name}
     kept = []
     for record in records:
         if record.split == "train" and (twin := held_out.get(record.digest)):
             message = f"is in train, but is the same picture as {twin.image} in {twin.split}"
             problems.append(Problem(record.image, message, Kind.SPLIT))
-        else:
-            kept.append(record)
+            continue
+        if record.split == "train" and (twin := copies.get(COPY_MARK.sub("", record.image.name))):
+            message = f"is in train, but by its name is a copy of the same photo as {twin.image} in {twin.split}"
+            problems.append(Problem(record.image, message, Kind.SPLIT))  # it stays: two photos may have had one name
+        kept.append(record)
     # Training and scoring on the very same photos is a common first trial. It is reported, and allowed.
     return kept if any(record.split == "train" for record in kept) else records

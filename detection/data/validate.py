@@ -1,7 +1,6 @@
 """The one validator: it turns any reader's entries into records, and reports all that it leaves out."""
 
 import hashlib
-import os
 import re
 import unicodedata
 from collections import Counter
@@ -12,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from detection.boxes import Boxes
-from detection.data.files import fold
+from detection.boxes import Boxes, cxcywh_to_xyxy, xyxy_to_cxcywh
+from detection.data.files import fold, reporting
 from detection.data.images import SIDEWAYS, decode
 from detection.data.records import Entry, Kind, Labels, Object, Problem, Record
 
@@ -22,7 +21,7 @@ MAX_NAME = 256  # characters
 THINNEST = 0.01  # pixels
 MARGIN = 0.1  # a box that passes an edge by up to this part of the picture is clipped; by more, it is a mistake
 SCAN_SIZE = 64  # even a small decoding reads the whole file, so it finds one that is cut off
-SCAN_THREADS = min(8, os.cpu_count() or 1)
+SCAN_THREADS = 4  # no more, since each holds a decoded photo
 UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\xa0\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
 
@@ -40,17 +39,26 @@ def flag(value: Any) -> bool:
     return str(value).strip().lower() in ("1", "1.0", "true", "yes")
 
 
-def read_objects(entry: Entry, items: dict[str, Any], read_object: Callable[[str, Any], Object]) -> None:
+def read_objects(entry: Entry, items: dict[str, Any], read_object: Callable[[Any], Object]) -> None:
     """Add to an entry each item that `read_object` can read, and a fault for each that it cannot."""
     if len(items) > MAX_BOXES:
         message = f"{entry.image.name} has {len(items):,} boxes, and the limit is {MAX_BOXES:,}"
         entry.faults.append(Problem(entry.file, message))
         return
     for where, item in items.items():
-        try:
-            entry.objects.append(read_object(where, item))
-        except ValueError as error:
-            entry.faults.append(Problem(entry.file, f"{where}: {error}", Kind.BOX))
+        with reporting(entry.file, entry.faults, Kind.BOX, where):
+            entry.objects.append(read_object(item))
+            entry.objects[-1].where = where
+
+
+def rotated(xyxy: list[float], degrees: Any) -> list[float]:
+    """The upright bounds of a box that CVAT has turned about its centre."""
+    with suppress(ValueError):  # no rotation, or the user's own attribute of that name
+        angle, (x, y, width, height) = np.radians(number(degrees, "rotation")), xyxy_to_cxcywh(np.array(xyxy))
+        if angle and min(width, height) > 0:  # a bad box stays as it is, to be reported
+            cos, sin = abs(np.cos(angle)), abs(np.sin(angle))
+            return cxcywh_to_xyxy(np.array([x, y, width * cos + height * sin, width * sin + height * cos])).tolist()
+    return xyxy
 
 
 def tidy(name: str) -> str:
@@ -113,14 +121,13 @@ def check_entry(entry: Entry, label_of: dict[str, int]) -> tuple[Record | None, 
 
 
 def check_boxes(entry: Entry, frame: tuple[int, int], label_of: dict[str, int], problems: list[Problem]) -> Boxes:
-    """The sound boxes of an entry, in pixels and clipped to the frame."""
-    sound = []
+    """The sound boxes of an entry, each once, in pixels and clipped to the frame."""
+    sound, seen = [], dict[tuple, Object]()
     for item in entry.objects:
-        if fault := fault_of(item, frame, entry.in_fractions):
-            corners = ", ".join(f"{x:g}" for x in item.xyxy)
-            problems.append(
-                Problem(entry.file, f"{item.where}: the box {item.name!r} at ({corners}) {fault}", Kind.BOX)
-            )
+        first = seen.setdefault((fold(item.name), *np.round(item.xyxy, 6), item.difficult, item.crowd), item)
+        if fault := fault_of(item, frame, entry.in_fractions) if first is item else f"repeats {first.where}":
+            box = "the box {!r} at ({:g}, {:g}, {:g}, {:g})".format(item.name, *item.xyxy)
+            problems.append(Problem(entry.file, f"{item.where}: {box} {fault}", Kind.BOX))
         else:
             sound.append(item)
     boxes = Boxes(

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 from PIL import ExifTags, Image
 
-from detection.data import read_dataset
+from detection.data import read_dataset, read_image
 
 BOX = [8, 6, 24, 18]  # on a photo of 40x30
 ROW = "0 0.4 0.4 0.4 0.4"  # the same box in YOLO's terms
@@ -80,6 +80,11 @@ def objects(dataset):
         for record in dataset.records
         for label, xyxy in zip(record.boxes.labels, record.boxes.xyxy)
     ]
+
+
+def difference(first, second):
+    """How far two photos are apart, in grey levels on average."""
+    return abs(np.asarray(read_image(first)[0], float) - read_image(second)[0]).mean()
 
 
 def assert_problems(dataset, *expected):

@@ -4,11 +4,14 @@ import sys
 
 import numpy as np
 import pytest
+import yaml
+from defusedxml import ElementTree
+from PIL import Image
 
 from detection.boxes import Boxes
-from detection.data import Dataset, Record, read_dataset, write_dataset
+from detection.data import Dataset, Record, find_images, read_dataset, read_image, write_dataset
 from detection.errors import InputError
-from tests.detection.data.samples import CAR, assert_problems, make, photo, read, voc, voc_object
+from tests.detection.data.samples import BOX, CAR, assert_problems, difference, exif, make, photo, read, voc, voc_object
 
 FORMATS = ["voc", "yolo", "coco"]
 CLASSES = ["救急車", "=1+1", "$x_$", "a/b", "<b>", "no", "007", "a: b # c", "unused"]
@@ -37,7 +40,7 @@ def test_a_round_trip_keeps_photos_splits_classes_and_boxes(tmp_path, seed):
         copies = sorted(dataset.records, key=lambda record: len(record.boxes))
         for before, after in zip(original.records, copies, strict=True):
             assert (after.split, after.size) == (before.split, before.size)
-            assert after.image.read_bytes() == before.image.read_bytes()
+            assert difference(after.image, before.image) < 6
             np.testing.assert_equal(after.boxes.labels, before.boxes.labels)
             np.testing.assert_allclose(after.boxes.xyxy, before.boxes.xyxy, atol=1e-3)
 
@@ -47,7 +50,7 @@ def test_a_round_trip_keeps_photos_splits_classes_and_boxes(tmp_path, seed):
     [("voc", [1, 1], [0, 0], 1), ("yolo", [0, 0], [0, 0], 1), ("coco", [1, 0], [0, 1], 0)],
 )
 def test_marks_are_kept_or_their_loss_is_reported(tmp_path, format, difficult, crowd, losses):
-    boxes = Boxes([[1, 2, 9, 9]] * 2, difficult=[1, 0], crowd=[0, 1])
+    boxes = Boxes([[1, 2, 9, 9], [2, 2, 9, 9]], difficult=[1, 0], crowd=[0, 1])
     dataset = Dataset(["car"], [Record(photo(tmp_path / "a.jpg"), (40, 30), boxes)])
     assert len(write_dataset(dataset, format, tmp_path / "out")) == losses
     copy = read_dataset(tmp_path / "out").records[0].boxes
@@ -79,6 +82,57 @@ def test_pycocotools_reads_our_coco(tmp_path):
     write_dataset(random_dataset(tmp_path / "source", 0), "coco", tmp_path / "out")
     theirs = tools.COCO(tmp_path / "out/annotations/instances_train.json")
     assert (len(theirs.imgs), len(theirs.anns), len(theirs.cats)) == (4, 6, 9)
+    dataset = read(tmp_path / "car", "a.jpg", files={"a.xml": CAR})
+    write_dataset(dataset, "coco", tmp_path / "car-out")
+    theirs = tools.COCO(tmp_path / "car-out/annotations/instances_train.json")
+    assert Image.fromarray(theirs.annToMask(theirs.anns[1])).getbbox() == tuple(BOX)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "name, mode, orientation",
+    [("a.JPG", "RGB", 3), ("a.jfif", "RGB", 6), ("a.gif", "P", 1), ("a.png", "I;16", 8), ("a.avif", "RGB", 5)],
+)
+def test_a_reader_that_knows_no_exif_finds_the_box_on_the_object(tmp_path, format, name, mode, orientation):
+    stored = Image.new("L", (40, 30))
+    stored.paste(255, BOX)
+    (tmp_path / "in").mkdir()
+    stored.convert(mode).save(tmp_path / "in" / name, exif=exif(orientation))
+    box = bright_part(read_image(tmp_path / "in" / name)[0])
+    write_dataset(
+        read(tmp_path / "in", files={"a.xml": voc(voc_object(box=box), size=(0, 0))}), format, tmp_path / "out"
+    )
+    [copy] = read_dataset(tmp_path / "out").records
+    with Image.open(copy.image) as image:
+        assert list(bright_part(image.convert("RGB"))) == copy.boxes.xyxy[0].round().tolist() == list(box)
+        assert (copy.image.name, image.format) in [("a.jpg", "JPEG"), ("a.png", "PNG")][: 1 if format == "voc" else 2]
+
+
+def bright_part(image):
+    return image.point(lambda value: 255 * (value > 127)).getbbox()
+
+
+@pytest.mark.parametrize("format, name", [("voc", "a.JPEG"), ("yolo", "a.jfif"), ("coco", "a.png")])
+def test_a_plain_photo_is_copied_byte_for_byte(tmp_path, format, name):
+    write_dataset(read(tmp_path / "in", name, files={"a.xml": CAR}), format, tmp_path / "out")
+    assert find_images(tmp_path / "out")[0].read_bytes() == (tmp_path / "in" / name).read_bytes()
+
+
+def test_voc_has_the_tags_and_lists_that_its_readers_ask_for(tmp_path):
+    write_dataset(random_dataset(tmp_path / "source", 0), "voc", out := tmp_path / "out")
+    stems = (out / "ImageSets/Main/trainval.txt").read_text().splitlines()
+    assert len(stems) == 5 and all((out / "JPEGImages" / f"{stem}.jpg").exists() for stem in stems)
+    item = ElementTree.parse(out / "Annotations" / f"{stems[1]}.xml").find("object")
+    assert [item.findtext(tag) for tag in ("pose", "truncated", "difficult")] == ["Unspecified", "0", "0"]
+
+
+@pytest.mark.parametrize("stems, val", [(["train/a", "train/b", "test/c"], "images/val"), (["test/c"], "")])
+def test_data_yaml_always_has_train_and_val(tmp_path, stems, val):
+    dataset = read(tmp_path / "in", *[f"{stem}.jpg" for stem in stems], files={f"{stem}.xml": CAR for stem in stems})
+    write_dataset(dataset, "yolo", tmp_path / "out")
+    settings = yaml.safe_load((tmp_path / "out/data.yaml").read_bytes())
+    assert (settings["val"], settings["test"]) == (val, "images/test") and "train" in settings
+    assert_problems(read_dataset(tmp_path / "out"))
 
 
 def test_no_file_is_opened_in_the_locale_s_encoding(tmp_path):

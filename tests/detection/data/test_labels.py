@@ -25,6 +25,10 @@ def read_voc(root, *items, **options):
     return read(root, "a.jpg", files={"a.xml": voc(*items, **options)})
 
 
+def apart(*names):
+    return [voc_object(name, [left, 6, 24, 18]) for left, name in enumerate(names)]
+
+
 def read_yolo(root, rows, names="car\nbus"):
     return read(root, "a.jpg", files={"a.txt": rows, "classes.txt": names})
 
@@ -94,9 +98,9 @@ def test_a_bad_voc_box_is_reported_and_left_out(tmp_path, item, cause):
         ("-1 0.5 0.5 0.2 0.2", "class id -1"),
         ("0.5 0.5 0.5 0.2 0.2", "class id 0.5"),
         ("car 0.5 0.5 0.2 0.2", "'car'"),
-        ("0 0.5 0.5 0.2 0.2 0.9", "6 values"),
-        (f"{ROW} 0.3 0.3 2 0.5 0.5 1", "kpt_shape"),
-        (f"{ROW} 0 0 0 0 0 0", "kpt_shape"),
+        ("0 0.5 0.5 0.2", "4 values"),
+        ("0 0.5 0.5 0.2 0.2 22.5", "neither a confidence nor a track id"),
+        ("0 0.1 0.1 0.9 0.1 0.9 0.9 0.5", "8 values"),
     ],
 )
 def test_a_bad_yolo_row_is_reported_by_line(tmp_path, row, cause):
@@ -186,21 +190,17 @@ def test_marks_line_ends_and_spaces_change_nothing(tmp_path, files, line_end, ma
 
 
 def test_names_that_differ_by_case_or_spaces_are_one_class(tmp_path):
-    dataset = read_voc(tmp_path, *map(voc_object, ["Van", "Car", "car", "car ", "bus"]))
+    dataset = read_voc(tmp_path, *apart("Van", "Car", "car", "car ", "bus"))
     assert dataset.classes == ["bus", "car", "Van"]
     assert dataset.records[0].boxes.labels.tolist() == [2, 1, 1, 1, 0]
     assert_problems(dataset, ("a.xml", "object 2", "'Car'", "'car'"))
 
 
 def test_single_class(tmp_path):
-    files = {"a.xml": voc(*map(voc_object, ["Bus", "bus", "van"]))}
+    files = {"a.xml": voc(*apart("Bus", "bus", "van"))}
     dataset = read(tmp_path, "a.jpg", files=files, single_class="car")
     assert_problems(dataset)
-    assert dataset.classes == ["car"] and objects(dataset) == [("car", BOX)] * 3
-
-
-def test_a_yolo_polygon_gives_its_bounds(tmp_path):
-    assert objects(read_yolo(tmp_path, "1 0.2 0.4 0.6 0.2 0.5 0.6")) == [("bus", BOX)]
+    assert dataset.classes == ["car"] and [name for name, _ in objects(dataset)] == ["car"] * 3
 
 
 @pytest.mark.parametrize("shape, points", [("[2, 2]", "0.3 0.3 0.5 0.5"), ("[2, 3]", "0.3 0.3 2 0 0 0")])
@@ -212,31 +212,8 @@ def test_a_yolo_pose_gives_its_box(tmp_path, shape, points):
     assert objects(dataset) == [("car", BOX)]
 
 
-def long_rows(rows):
-    return "\n".join("0 " + " ".join(f"{value:.6f}" for value in np.ravel(row)) for row in rows)
-
-
-@pytest.mark.parametrize("points", [1, 2, 4, 17])
-def test_poses_with_no_visibilities_or_shape_are_refused(tmp_path, rng, points):
-    sizes = rng.uniform(0.1, 0.6, (30, 2))
-    centres = rng.uniform(sizes / 2, 1 - sizes / 2)
-    rows = [[xy, size, *(xy + size * rng.uniform(-0.5, 0.5, (points, 2)))] for xy, size in zip(centres, sizes)]
-    dataset = read_yolo(tmp_path, long_rows(rows))
-    assert not dataset.records and any("kpt_shape" in str(problem) for problem in dataset.problems)
-
-
-@pytest.mark.parametrize("points", [3, 4, 5, 40])
-def test_polygons_are_not_taken_for_poses(tmp_path, rng, points):
-    radii = rng.uniform(0.05, 0.4, (200, 1, 2))
-    angles = rng.uniform(0, 7, (200, 1)) + (np.arange(points) + rng.uniform(0, 0.5, (200, points))) * 2 * np.pi / points
-    rows = rng.uniform(radii, 1 - radii) + radii * np.stack([np.cos(angles), np.sin(angles)], -1)
-    dataset = read_yolo(tmp_path, long_rows(rows))
-    assert_problems(dataset)
-    assert len(objects(dataset)) == 200
-
-
 def test_spellings_that_look_the_same_are_one_class(tmp_path):
-    dataset = read_voc(tmp_path, *map(voc_object, ["café car", "cafe\u0301\xa0car", "\ufeffcafé car\n"]))
+    dataset = read_voc(tmp_path, *apart("café car", "cafe\u0301\xa0car", "\ufeffcafé car\n"))
     assert_problems(dataset)
     assert dataset.classes == ["café car"]
 

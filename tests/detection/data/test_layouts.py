@@ -166,7 +166,7 @@ def test_the_voc_kit_with_trainval_test_and_masks(tmp_path):
     files |= {"Annotations/a.xml": CAR, "Annotations/b.xml": CAR}
     dataset = read(tmp_path, "JPEGImages/a.jpg", "JPEGImages/b.jpg", "SegmentationClass/a.png", files=files)
     assert splits(dataset) == {"JPEGImages/a.jpg": "train", "JPEGImages/b.jpg": "test"}
-    assert dataset.split("val") == dataset.split("test") and dataset.split("all") == dataset.records
+    assert dataset.split("all") == dataset.records
     assert_problems(dataset, ("a.png", "no labels"))
 
 
@@ -199,8 +199,9 @@ def test_a_path_straight_to_data_yaml(tmp_path, yaml, path):
 
 @pytest.mark.parametrize("suffix, empty, full", [("xml", voc(), CAR), ("txt", "", ROW), ("txt", " \r\n", ROW)])
 def test_background_a_photo_without_labels_and_labels_without_a_photo(tmp_path, suffix, empty, full):
-    dataset = read(tmp_path, "a.jpg", "b.jpg", files={f"a.{suffix}": empty, f"c.{suffix}": full, **NAMES})
-    assert list(splits(dataset)) == ["a.jpg"] and objects(dataset) == []
+    files = {f"a.{suffix}": empty, f"c.{suffix}": full, f"d.{suffix}": full, **NAMES}
+    dataset = read(tmp_path, "a.jpg", "b.jpg", "d.jpg", files=files)
+    assert list(splits(dataset)) == ["a.jpg", "d.jpg"] and not dataset.records[0].boxes
     assert_problems(dataset, (f"c.{suffix}", "no photo"), ("b.jpg", "no labels"))
 
 

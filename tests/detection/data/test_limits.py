@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from detection.data import coco as coco_reader
 from detection.data import read_dataset
+from detection.data.formats import coco as coco_reader
 from tests.detection.data.samples import CAR, ROW, annotation, assert_problems, coco, make, read, voc, voc_object
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 61))

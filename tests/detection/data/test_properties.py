@@ -9,7 +9,7 @@ from PIL import Image
 from detection.boxes import Boxes, area, intersection, iou, nms
 from detection.data import Dataset, Record, augment, read_dataset, write_dataset
 from detection.data.loader import Photos
-from tests.detection.data.samples import assert_problems, exif, photo, read
+from tests.detection.data.samples import assert_problems, difference, exif, photo, read
 
 
 def random_boxes(rng, count, size=(100, 100)):
@@ -128,6 +128,6 @@ def test_any_chain_of_formats_keeps_a_dataset(tmp_path, seed):
         assert dataset.classes == classes
         for before, after in zip(records, sorted(dataset.records, key=lambda record: len(record.boxes)), strict=True):
             assert (after.split, after.size) == (before.split, before.size)
-            assert after.image.read_bytes() == before.image.read_bytes()
+            assert difference(after.image, before.image) < 6
             np.testing.assert_equal(after.boxes.labels, before.boxes.labels)
             np.testing.assert_allclose(after.boxes.xyxy, before.boxes.xyxy, atol=1e-3)

@@ -8,25 +8,24 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from detection.boxes import Boxes
-from detection.data.files import UNREADABLE, cannot_read, read_bytes, write_lines
+from detection.data.files import read_bytes, reporting, write_lines
 from detection.data.layout import Folder, written_path
 from detection.data.names import find_names
 from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem
-from detection.data.validate import flag, number, read_objects, tidy
+from detection.data.validate import flag, number, read_objects, rotated, tidy
 
 MAX_TAGS = 500_000  # LabelImg writes 20 for a box
 LONG_ATTRIBUTE = re.compile(rb"""=\s*("[^"<]{256}|'[^'<]{256})""")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 PHOTO_FOLDER = "JPEGImages"
+PHOTO_FORMATS = ("JPEG",)  # readers add `.jpg` to the names in the lists
 
 
 def read(folder: Folder) -> Labels:
-    labels = Labels("Pascal VOC")
+    labels = Labels("Pascal VOC", background="an XML file with no <object> makes a background photo")
     for file in folder.with_suffix(".xml"):
-        try:
+        with reporting(file, labels.problems, Kind.PAIR):
             read_file(file, folder, labels)
-        except ValueError as error:
-            labels.problems.append(Problem(file, str(error), Kind.PAIR))
     if labels.entries:  # the format has no list of classes, but one that lies beside it gives their order
         labels.classes = list(next(iter(find_names(folder, labels.problems).values()), {}).values())
     return labels
@@ -34,16 +33,14 @@ def read(folder: Folder) -> Labels:
 
 def read_file(file: Path, folder: Folder, labels: Labels) -> None:
     """Add the file's entry, unless it is about something else. It is a ValueError if its photo cannot be found."""
-    try:
+    root, faults = Element("unread"), list[Problem]()
+    with reporting(file, faults):
         root = parse(file)
-    except (*UNREADABLE, ParseError, LookupError) as error:
-        if folder.has_photo(file.stem):
-            labels.entries.append(Entry(file, folder.photo_of(file), faults=[Problem(file, cannot_read(error))]))
-        else:
-            labels.problems.append(Problem(file, cannot_read(error)))
-        return
-    if root.tag == "annotation" or root.find("object") is not None:
-        entry = Entry(file, folder.photo_of(file, hint=written_path(root.findtext("filename", "")).name))
+    if faults and not folder.has_photo(file.stem):
+        labels.problems += faults
+    elif faults or root.tag == "annotation" or root.find("object") is not None:
+        photo = folder.photo_of(file, hint=written_path(root.findtext("filename", "")).name)
+        entry = Entry(file, photo, file.stem, faults=faults)
         entry.declare_size(root.findtext("size/width"), root.findtext("size/height"))
         read_objects(entry, {f"object {i}": element for i, element in enumerate(root.iter("object"), 1)}, read_object)
         labels.entries.append(entry)
@@ -60,26 +57,29 @@ def parse(file: Path) -> Element:
         root = fromstring(content)
     except DefusedXmlException as error:
         raise ValueError("it declares XML entities, which can expand without limit") from error
+    except (ParseError, LookupError) as error:
+        raise ValueError(f"it is not valid XML, or not in UTF-8 or the encoding that it declares: {error}") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()  # `{namespace}Object` is `object`
     return root
 
 
-def read_object(where: str, element: Element) -> Object:
+def read_object(element: Element) -> Object:
     # Only direct children count: a <part> has a <name> and a <bndbox> of its own.
     if len(element.findall("bndbox")) > 1:
         raise ValueError("it has more than one <bndbox>")
     corners = [number(element.findtext(f"bndbox/{corner}"), f"<{corner}>") for corner in CORNERS]
-    return Object(where, tidy(element.findtext("name", "")), corners, difficult=flag(element.findtext("difficult")))
+    corners = rotated(corners, element.findtext("attributes/attribute[name='rotation']/value"))
+    return Object(tidy(element.findtext("name", "")), corners, difficult=flag(element.findtext("difficult")))
 
 
 def write(dataset: Dataset, out: Path) -> list[Problem]:
-    """Write the labels of photos that already lie in `out / PHOTO_FOLDER`."""
     for record in dataset.records:
         file = out / "Annotations" / f"{record.image.stem}.xml"
         write_annotation(file, record.image.name, record.size, record.boxes, dataset.classes)
-    for split in dataset.splits:
-        write_lines(out / "ImageSets" / "Main" / f"{split}.txt", [record.image.stem for record in dataset.split(split)])
+    for split in [*dataset.splits, "trainval"]:
+        stems = [record.image.stem for record in dataset.records if record.split in split]  # "val" is in "trainval"
+        write_lines(out / "ImageSets" / "Main" / f"{split}.txt", stems)
     write_lines(out / "classes.txt", dataset.classes)
     message = "Pascal VOC has no mark for a crowd; such boxes are written as difficult"
     return [Problem(record.image, message) for record in dataset.records if record.boxes.crowd.any()]
@@ -88,11 +88,11 @@ def write(dataset: Dataset, out: Path) -> list[Problem]:
 def write_annotation(path: Path, image_name: str, size: tuple[int, int], boxes: Boxes, classes: list[str]) -> None:
     """Write the XML file of one photo, whose upright (width, height) is `size`."""
     root = Element("annotation")
-    add_children(root, filename=image_name)
+    add_children(root, folder=PHOTO_FOLDER, filename=image_name, segmented=0)
     add_children(SubElement(root, "size"), width=size[0], height=size[1], depth=3)
     for xyxy, label, ignored in zip(boxes.xyxy, boxes.labels, boxes.ignored):
         element = SubElement(root, "object")
-        add_children(element, name=classes[label], difficult=int(ignored))
+        add_children(element, name=classes[label], pose="Unspecified", truncated=0, difficult=int(ignored))
         # Whole numbers get no decimal point, because many other readers call int() on them.
         add_children(SubElement(element, "bndbox"), **{tag: f"{x:.10g}" for tag, x in zip(CORNERS, xyxy.round(4))})
     indent(root)

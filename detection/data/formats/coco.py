@@ -12,30 +12,29 @@ from typing import Any
 import numpy as np
 
 from detection.boxes import area, xywh_to_xyxy, xyxy_to_xywh
-from detection.data.files import MEGABYTE, UNREADABLE, cannot_read, fold, read_bytes, write_lines
+from detection.data.files import MEGABYTE, fold, read_bytes, reporting, write_lines
 from detection.data.layout import Folder, split_of_file, written_path
 from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem, Record
-from detection.data.validate import flag, number, read_objects, tidy
+from detection.data.validate import flag, number, read_objects, rotated, tidy
 
 MAX_JSON_BYTES = 1000 * MEGABYTE  # about twice COCO's own training file
 SECTIONS = {"images": ("id", "file_name"), "categories": ("id", "name"), "annotations": ()}  # and the keys they need
 PHOTO_FOLDER = "{split}"
+PHOTO_FORMATS = ("PNG", "JPEG")
 
-Item = dict[str, Any]
+type Item = dict[str, Any]
 
 
 def read(folder: Folder) -> Labels:
-    labels = Labels("COCO")
+    labels = Labels("COCO", background="an item in `images` with no annotations makes a background photo")
     files = folder.with_suffix(".json")
     # COCO's own download has captions and keypoints for the same photos beside its `instances_*.json`.
     for file in [file for file in files if fold(file.name).startswith("instances")] or files:
-        try:
+        with reporting(file, labels.problems):
             document = json.loads(read_bytes(file, MAX_JSON_BYTES))
             if isinstance(document, dict) and {"images", "annotations"} & document.keys():
                 check_sections(document)
                 read_document(document, file, folder, labels)
-        except UNREADABLE as error:
-            labels.problems.append(Problem(file, cannot_read(error)))
     return labels
 
 
@@ -64,16 +63,13 @@ def read_document(document: Item, file: Path, folder: Folder, labels: Labels) ->
     for image in document["images"]:
         annotations = annotations_of.pop(id_of(image), {})
         path = written_path(str(image["file_name"]))
-        try:
+        with reporting(file, labels.problems, Kind.PAIR, f"image {id_of(image)}"):
             photo = folder.find_photo(path.name, near=file.parent / file.stem / split / path.parent)
-        except ValueError as error:
-            labels.problems.append(Problem(file, f"image {id_of(image)}: {error}", Kind.PAIR))
-            continue
-        entry = Entry(file, photo, split=split)
-        entry.declare_size(image.get("width"), image.get("height"))
-        items = {f"{where} in {photo.name}": item for where, item in annotations.items()}
-        read_objects(entry, items, partial(read_object, names))
-        labels.entries.append(entry)
+            entry = Entry(file, photo, path.name, split=split)
+            entry.declare_size(image.get("width"), image.get("height"))
+            items = {f"{where} in {photo.name}": item for where, item in annotations.items()}
+            read_objects(entry, items, partial(read_object, names))
+            labels.entries.append(entry)
     for image_id, strays in annotations_of.items():
         labels.problems += [Problem(file, f"{where}: no image has the id {image_id}", Kind.BOX) for where in strays]
 
@@ -94,19 +90,20 @@ def category_names(document: Item) -> dict[str, str]:
     return {category: name for category, name in names.items() if category in used or name not in parents}
 
 
-def read_object(names: dict[str, str], where: str, item: Item) -> Object:
+def read_object(names: dict[str, str], item: Item) -> Object:
     category, box = id_of(item, "category_id"), item.get("bbox")
     if category not in names:
         raise ValueError(f"no category has the id {category}")
     if not isinstance(box, list) or len(box) != 4:
         raise ValueError("`bbox` is not a list of x, y, width and height")
     xyxy = xywh_to_xyxy(np.array([number(value, "a value of `bbox`") for value in box])).tolist()
-    return Object(where, names[category], xyxy, flag(item.get("difficult")), flag(item.get("iscrowd")))
+    if isinstance(attributes := item.get("attributes"), dict):
+        xyxy = rotated(xyxy, attributes.get("rotation"))
+    return Object(names[category], xyxy, flag(item.get("difficult")), flag(item.get("iscrowd")))
 
 
 def write(dataset: Dataset, out: Path) -> list[Problem]:
-    """Write the labels of photos that already lie in `out / PHOTO_FOLDER`."""
-    categories = [{"id": label + 1, "name": name} for label, name in enumerate(dataset.classes)]
+    categories = [{"id": i + 1, "name": name, "supercategory": ""} for i, name in enumerate(dataset.classes)]
     for split in dataset.splits:
         images: list[Item] = []
         annotations: list[Item] = []
@@ -127,6 +124,7 @@ def annotations_for(record: Record) -> list[Item]:
             "category_id": int(label) + 1,
             "bbox": xyxy_to_xywh(xyxy).round(4).tolist(),
             "area": round(float(area(xyxy)), 4),
+            "segmentation": [xyxy[[0, 1, 2, 1, 2, 3, 0, 3]].round(4).tolist()],  # the box itself, as a polygon
             "iscrowd": int(crowd),
             "difficult": int(difficult),  # not one of COCO's keys: other tools pass over it, and we read it back
         }
