@@ -27,7 +27,7 @@ def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
     if single_class is not None:
         merge_classes(labels, single_class)
     problems = labels.problems
-    labels.entries = one_entry_a_photo(without_strays(labels.entries, problems), folder, problems)
+    labels.entries = one_entry_a_photo(without_orphans(labels.entries, problems), folder, problems)
     problems += unlabelled_photos(folder, labels)
     read_given_splits(folder, labels.entries, problems)
     classes = name_classes(labels)
@@ -67,8 +67,8 @@ def read_labels(folder: Folder, path: Path) -> Labels:
     """Let every reader try, and believe the one that accounts for the most photos."""
 
     def success(labels: Labels) -> tuple[int, int, int]:
-        sound = {entry.image for entry in labels.entries if entry.objects or not entry.faults}
-        return len(sound), len(labels.entries), len(labels.problems)
+        valid = {entry.image for entry in labels.entries if entry.objects or not entry.faults}
+        return len(valid), len(labels.entries), len(labels.problems)
 
     labels = max((module.read(folder) for module in FORMATS.values()), key=success)
     if not labels.entries and not labels.problems:
@@ -83,7 +83,7 @@ def merge_classes(labels: Labels, name: str) -> None:
             item.name = name
 
 
-def without_strays(entries: list[Entry], problems: list[Problem]) -> list[Entry]:
+def without_orphans(entries: list[Entry], problems: list[Problem]) -> list[Entry]:
     """If `x/1.jpg` is gone, `x/1.txt` finds `y/1.jpg`. That shows, because both x and y have a nearer partner."""
     pairs = {(entry.file.parent, entry.image.parent) for entry in entries}
     furthest_first = sorted(pairs, key=lambda pair: -distance(*pair))

@@ -41,7 +41,9 @@ class Folder:
 
     def stem_of(self, name: str) -> str:
         """The index's key for a photo's name, which may come with or without its suffix; "" if there is none."""
-        names = [name, bare := UPLOAD_PREFIX.sub("", name), unquote(bare)]
+        names = [name]
+        if (bare := UPLOAD_PREFIX.sub("", name)) != name:  # an upload also has `%20` or `_` for a space
+            names += [bare, unquote(bare), bare.replace("_", " ")]
         stems = (stem for name in names for stem in ([name, Path(name).stem] if is_image(Path(name)) else [name]))
         return next((fold(stem) for stem in stems if fold(stem) in self.index), "")
 

@@ -109,31 +109,29 @@ def settle_splits(records: list[Record], root: Path, problems: list[Problem]) ->
 
 
 def hold_out(records: list[Record], root: Path) -> None:
-    """Move about a fifth to validation. Each photo's lot depends on its name alone, so adding photos moves no other."""
-    lots = [lot(name) for name in lot_names([record.image for record in records], root)]
-    if len(set(lots)) == 1:  # all are copies of one photo, so they have to part
-        lots = [lot(record.image.name) for record in records]
-    if len(ranked := sorted(set(lots))) > 1:
+    """Move about a fifth to validation. A photo's side depends on its name alone, so adding photos moves no other."""
+    hashes = [hash_of(group) for group in groups_of([record.image for record in records], root)]
+    if len(set(hashes)) == 1:  # all are copies of one photo, so they have to part
+        hashes = [hash_of(record.image.name) for record in records]
+    if len(ranked := sorted(set(hashes))) > 1:
         limit = min(max(VALIDATION_SHARE, ranked[1]), ranked[-1])  # neither side may be empty
-        for record, drawn in zip(records, lots):
-            record.split = "val" if drawn < limit else "train"
+        for record, value in zip(records, hashes):
+            record.split = "val" if value < limit else "train"
 
 
-def lot_names(photos: list[Path], root: Path) -> list[str]:
-    """Each photo's stem. But copies of one photo share a name, and namesakes are told apart by their folders."""
+def groups_of(photos: list[Path], root: Path) -> Iterator[str]:
+    """The name that decides each photo's side: its stem, its original's if it has copies, its path if namesakes."""
     stems = Counter(fold(photo.stem) for photo in photos)
-    originals = Counter(COPY_MARK.sub("", stem) for stem in stems.elements())
-
-    def name(photo: Path) -> str:
-        original = COPY_MARK.sub("", stem := fold(photo.stem))
-        if originals[original] > stems[stem]:
-            return original
-        return stem if stems[stem] == 1 else photo.relative_to(root).with_suffix("").as_posix()
-
-    return list(map(name, photos))
+    originals = Counter(COPY_MARK.sub("", stem) for stem in stems)
+    for photo in photos:
+        stem = fold(photo.stem)
+        if originals[original := COPY_MARK.sub("", stem)] > 1:
+            yield original
+        else:
+            yield stem if stems[stem] == 1 else photo.relative_to(root).with_suffix("").as_posix()
 
 
-def lot(name: str) -> float:
+def hash_of(name: str) -> float:
     """A number from 0 to 1 that looks random, and is the same on every machine."""
     digest = hashlib.sha256(f"{SEED}:{fold(name)}".encode(errors="replace")).digest()
     return int.from_bytes(digest[:4], "big") / 2**32

@@ -121,20 +121,20 @@ def check_entry(entry: Entry, label_of: dict[str, int]) -> tuple[Record | None, 
 
 
 def check_boxes(entry: Entry, frame: tuple[int, int], label_of: dict[str, int], problems: list[Problem]) -> Boxes:
-    """The sound boxes of an entry, each once, in pixels and clipped to the frame."""
-    sound, seen = [], dict[tuple, Object]()
+    """The valid boxes of an entry, each once, in pixels and clipped to the frame."""
+    valid, seen = [], dict[tuple, Object]()
     for item in entry.objects:
         first = seen.setdefault((fold(item.name), *np.round(item.xyxy, 6), item.difficult, item.crowd), item)
         if fault := fault_of(item, frame, entry.in_fractions) if first is item else f"repeats {first.where}":
             box = "the box {!r} at ({:g}, {:g}, {:g}, {:g})".format(item.name, *item.xyxy)
             problems.append(Problem(entry.file, f"{item.where}: {box} {fault}", Kind.BOX))
         else:
-            sound.append(item)
+            valid.append(item)
     boxes = Boxes(
-        [item.xyxy for item in sound],
-        [label_of[fold(item.name)] for item in sound],
-        difficult=[item.difficult for item in sound],
-        crowd=[item.crowd for item in sound],
+        [item.xyxy for item in valid],
+        [label_of[fold(item.name)] for item in valid],
+        difficult=[item.difficult for item in valid],
+        crowd=[item.crowd for item in valid],
     )
     return boxes.moved(scale=frame if entry.in_fractions else (1, 1)).clipped(*frame)
 

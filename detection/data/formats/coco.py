@@ -70,8 +70,8 @@ def read_document(document: Item, file: Path, folder: Folder, labels: Labels) ->
             items = {f"{where} in {photo.name}": item for where, item in annotations.items()}
             read_objects(entry, items, partial(read_object, names))
             labels.entries.append(entry)
-    for image_id, strays in annotations_of.items():
-        labels.problems += [Problem(file, f"{where}: no image has the id {image_id}", Kind.BOX) for where in strays]
+    for image_id, orphans in annotations_of.items():
+        labels.problems += [Problem(file, f"{where}: no image has the id {image_id}", Kind.BOX) for where in orphans]
 
 
 def id_of(item: Item, key: str = "id") -> str:

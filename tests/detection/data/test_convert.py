@@ -8,12 +8,13 @@ import yaml
 from defusedxml import ElementTree
 from PIL import Image
 
+from detection import cli
 from detection.boxes import Boxes
 from detection.data import Dataset, Record, find_images, read_dataset, read_image, write_dataset
+from detection.data.formats import FORMATS
 from detection.errors import InputError
 from tests.detection.data.samples import BOX, CAR, assert_problems, difference, exif, make, photo, read, voc, voc_object
 
-FORMATS = ["voc", "yolo", "coco"]
 CLASSES = ["救急車", "=1+1", "$x_$", "a/b", "<b>", "no", "007", "a: b # c", "unused"]
 
 
@@ -75,6 +76,13 @@ def test_a_bad_destination_is_refused(tmp_path, format, out, cause):
     with pytest.raises(InputError, match=cause):
         write_dataset(dataset, format, tmp_path / out)
     assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_command_writes_every_format_in_the_table(tmp_path, format):
+    make(tmp_path / "in", "a.jpg", files={"a.xml": CAR})
+    assert cli.main(["convert", str(tmp_path / "in"), "--to", format, "--out", str(tmp_path / "out")]) == 0
+    assert read_dataset(tmp_path / "out").records[0].boxes.xyxy.round(3).tolist() == [BOX]
 
 
 def test_pycocotools_reads_our_coco(tmp_path):

@@ -143,15 +143,16 @@ def test_test_photos_are_scored_as_val_only_if_there_is_nothing_to_train(tmp_pat
 
 
 PREFIXED = ["0a1b2c3d-a", "deadbeef__my%20b", "11111111-c", "22222222-c", "33333333-d", "44444444-e", "e"]
+PREFIXED += ["55555555-my_f"]
 
 
 @pytest.mark.parametrize("suffix, content", [("txt", ROW), ("xml", CAR), ("json", "")])
 def test_label_studio_s_prefixes(tmp_path, suffix, content):
     files = {f"labels/{stem}.{suffix}": content for stem in PREFIXED}
     files = files if content else {"result.json": coco(*[f"upload/1/{stem}.jpg" for stem in PREFIXED])}
-    photos = [f"images/{stem}.jpg" for stem in ("a", "my b", "c", "33333333-d", "d", "e")]
+    photos = [f"images/{stem}.jpg" for stem in ("a", "my b", "c", "33333333-d", "d", "e", "my f")]
     dataset = read(tmp_path, *photos, files=files | NAMES)
-    assert [record.image.stem for record in dataset.records] == ["33333333-d", "a", "e", "my b"]
+    assert [record.image.stem for record in dataset.records] == ["33333333-d", "a", "e", "my b", "my f"]
     assert_problems(dataset, ("e.jpg", "already"), ("d.jpg", "no labels"), ("c.jpg", "11111111-c", "22222222-c"))
 
 
