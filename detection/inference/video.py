@@ -1,5 +1,6 @@
-"""Videos, a frame at a time: read as a player shows them, and written as H.264 in MP4. It needs PyAV."""
+"""Reading a video, a frame at a time and as a player shows it. It needs PyAV."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -11,98 +12,146 @@ from PIL import Image
 
 from detection.errors import InputError, require
 
-SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".3gp"}
-SOUND = {"aac", "mp3", "ac3", "eac3", "opus"}  # what MP4 can hold as it is
-TICK = Fraction(1, 90_000)  # seconds; the copy's times are whole numbers of these
-BT709 = 1  # FFmpeg's number for the colours of HD video
+SUFFIXES = """.mp4 .m4v .mov .qt .3gp .3g2 .f4v .mj2 .mkv .webm .avi .divx .wmv .asf .flv .ogv .ogm .rm .rmvb .mxf .nut
+    .ts .mts .m2ts .m2t .tod .mod .mpg .mpeg .m1v .m2v .vob .wtv .dv .dav .h264 .264 .h265 .265 .hevc .ivf .obu .y4m
+    .mjpg .mjpeg"""
+TICK = Fraction(1, 90_000)  # seconds; the times of frames are whole numbers of these
+PATIENCE = 1000  # errors in reading, after which the rest of a file is given up
 
 
-def is_video(path: str) -> bool:
-    return Path(path).suffix.lower() in SUFFIXES
+def is_video(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in SUFFIXES.split()
 
 
 @contextmanager
 def open_video(path: str) -> Iterator[Video]:
     av = require("av", extra="video", purpose=f"{path}: video")
+    # A playlist could name a URL, and the parts of a joined file may number their streams differently.
+    options = {"protocol_whitelist": "file", "merge_pmt_versions": "1"}
     try:
-        with av.open(Path(path), options={"protocol_whitelist": "file"}) as source:  # a playlist could name a URL
-            if not source.streams.video:
+        with av.open(Path(path), options=options) as source, logged_warnings(av.logging) as log:
+            if (stream := source.streams.best("video")) is None:
                 raise InputError(f"{path}: it has no pictures")
-            yield (video := Video(source))
+            if stream.cctx is None:
+                raise InputError(f"{path}: there is no decoder for its pictures")
+            yield (video := Video(source, stream))
             if video.tick < 0:
                 raise InputError(f"{path}: none of its frames can be read")
+            has_errors = any(level <= av.logging.ERROR and name != "mp4" for level, name, _ in log)  # mp4 is the copy
+            has_gaps = any("Packet corrupt" in text for _, _, text in log) and not video.clock.jumps  # a join has one
+            if (has_errors or has_gaps) and not video.damaged:
+                video.losses.append("it is damaged, so frames may be missing or spoiled")
+            video.losses += [f"damaged {kind} packets were dropped: {count}" for kind, count in video.damaged.items()]
     except av.FFmpegError as error:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-class Video:
-    """Iterating gives each frame's time in seconds, and its picture. Within `copy_to`, `write` adds one to a copy."""
+@contextmanager
+def logged_warnings(log: Any) -> Iterator[list[tuple[int, str, str]]]:
+    """Level, name and message of each. FFmpeg steps over most damage by itself, and only its log tells."""
+    level, skips = log.get_level(), log.get_skip_repeated()
+    log.set_level(log.WARNING)
+    log.set_skip_repeated(False)
+    try:
+        with log.Capture(local=False) as lines:
+            yield lines
+    finally:
+        log.set_level(level)
+        log.set_skip_repeated(skips)
 
-    def __init__(self, source: Any) -> None:
-        self.source, self.stream = source, source.streams.video[0]
+
+class Video:
+    """Iterating gives the time in seconds and the picture of every frame that can be decoded."""
+
+    def __init__(self, source: Any, stream: Any) -> None:
+        self.source, self.stream, self.clock = source, stream, Clock(source)
         self.rate = self.stream.guessed_rate or 25
-        self.start = Fraction(source.start_time or 0, 1_000_000)
         self.tick = -1  # the latest frame's time
-        self.length = self.stream.frames or None  # not every file tells
-        self.sounds: dict[Any, Any] = {}  # each stream that is copied, and its copy
+        self.sound: list[Any] = []  # the packets that came since the frame before it
+        self.damaged: Counter[str] = Counter()  # packets, by kind
+        self.losses: list[str] = []  # what to tell the user; complete once the video is closed
 
     def __iter__(self) -> Iterator[tuple[float, Image.Image]]:
-        for packet in self.source.demux(self.stream, *self.sounds):
-            if packet.stream is self.stream:
-                for frame in packet.decode():
+        for packet in self.packets():
+            if packet and packet.stream is not self.stream:
+                self.sound.append(packet)
+                continue
+            with self.skipping("video"):
+                for frame in self.stream.decode(packet):
                     self.advance(frame)
                     yield float(self.tick * TICK), self.upright(frame)
-            elif packet.dts is not None:
-                self.copy_sound(packet)
+                    self.sound.clear()
+            if packet is None:
+                self.stream.cctx.flush_buffers()  # ready for the next recording
+
+    def packets(self) -> Iterator[Any]:
+        """Compressed pictures and sound. None ends a recording: it makes the decoder give up its last frames."""
+        for _ in range(PATIENCE):
+            with self.skipping("video"):
+                for packet in self.source.demux(self.stream, *self.source.streams.audio):
+                    if self.clock.retime(packet) and packet.stream is self.stream and packet.is_keyframe:
+                        yield None
+                    if packet.size:  # an empty one would end the decoding
+                        yield packet
+                break
+        yield None
+
+    @contextmanager
+    def skipping(self, kind: str) -> Iterator[None]:
+        """Count a packet that FFmpeg refuses, and go on."""
+        from av import FFmpegError
+
+        try:
+            yield
+        except FFmpegError:
+            self.damaged[kind] += 1
 
     def advance(self, frame: Any) -> None:
         """A frame keeps its time, since frame rates vary. One with none, or out of turn, follows the last."""
-        told = -1 if frame.pts is None else round((frame.pts * self.stream.time_base - self.start) / TICK)
+        told = -1 if frame.pts is None else round(frame.pts * self.stream.time_base / TICK)
         self.tick = told if told > self.tick else 0 if self.tick < 0 else self.tick + round(1 / (self.rate * TICK))
 
     def upright(self, frame: Any) -> Image.Image:
         """With square pixels. A phone stores what its sensor saw, and a matrix: (x, y) shows at (ax + cy, bx + dy)."""
-        pixels = frame.to_ndarray(format="rgb24", width=round(frame.width * (self.stream.sample_aspect_ratio or 1)))
+        aspect = (self.stream.cctx if self.clock.joinable else self.stream).sample_aspect_ratio or 1
+        pixels = frame.to_ndarray(format="rgb24", width=round(frame.width * aspect))
         matrix = frame.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5].tolist()
         if abs(b) > abs(a):
             pixels, a, d = pixels.swapaxes(0, 1), c, b
         return Image.fromarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
-    @contextmanager
-    def copy_to(self, path: Path) -> Iterator[None]:
-        """A new file. If the work stops early, it holds the frames so far, and plays."""
-        import av
 
-        with path.open("xb") as file, av.open(file, "w", "mp4") as self.copy:
-            self.encoder = self.copy.add_stream("libx264", self.rate, {"preset": "veryfast"}, time_base=TICK)
-            kept = [stream for stream in self.source.streams.audio if stream.cctx.codec.canonical_name in SOUND]
-            self.sounds = {stream: self.copy.add_stream_from_template(stream, opaque=True) for stream in kept}
-            self.waiting: list[Any] = []
-            try:
-                yield
-            finally:
-                if self.encoder.cctx.is_open:
-                    self.copy.mux(self.encoder.encode())  # the frames that it still holds
-                    self.copy.mux(self.waiting)
-                else:
-                    file.close()
-                    path.unlink()
+class Clock:
+    """Moves the times of packets so that they start at 0, and run on where two recordings were joined."""
 
-    def write(self, picture: Image.Image) -> None:
-        """Add a picture to the copy, at the time of the latest frame."""
-        import av
+    def __init__(self, source: Any) -> None:
+        from av.format import Flags
 
-        margins = (0, picture.height % 2), (0, picture.width % 2), (0, 0)  # colour is stored for 2×2 pixels at a time
-        frame = av.VideoFrame.from_ndarray(np.pad(np.asarray(picture), margins, "edge"), "rgb24")
-        if not (codec := self.encoder.cctx).is_open:
-            codec.width, codec.height, codec.colorspace = frame.width, frame.height, BT709
-        frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
-        frame.pts, frame.time_base = self.tick, TICK
-        self.copy.mux([*self.encoder.encode(frame), *self.waiting])
-        self.waiting.clear()
+        self.joinable = Flags.ts_discont in Flags(source.format.flags)  # such as .ts and .mpg
+        self.shift = -Fraction(source.start_time or 0, 1_000_000)  # seconds to add, in the latest recording
+        self.jumps = 0
+        self.end = Fraction(0)  # of all packets so far
+        self.latest: dict[Any, tuple[Fraction, Fraction]] = {}  # by stream: its latest time, and the shift in that
 
-    def copy_sound(self, packet: Any) -> None:
-        shift = round(self.start / packet.time_base)
-        packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, self.sounds[packet.stream]
-        self.waiting.append(packet)  # for a frame, since the file cannot start before the pictures' size is known
+    def retime(self, packet: Any) -> bool:
+        """Returns whether its time had jumped. A packet is decoded at its dts and shown at its pts."""
+        dts, pts, unit = packet.dts, packet.pts, packet.time_base
+        if dts is None and pts is None:
+            return False
+        dts, pts = pts if dts is None else dts, dts if pts is None else pts
+        last, shift = self.latest.get(packet.stream, (dts * unit + self.shift, self.shift))
+        if jumped := self.is_jump(dts * unit + shift - last):
+            if self.is_jump(dts * unit + self.shift - last):  # the first stream to jump sets the shift for them all
+                self.shift = self.end - dts * unit
+            shift = self.shift
+            self.jumps += 1
+        self.latest[packet.stream] = dts * unit + shift, shift
+        self.end = max(self.end, (pts + (packet.duration or 1)) * unit + shift)
+        packet.dts, packet.pts = dts + round(shift / unit), pts + round(shift / unit)
+        return jumped
+
+    def is_jump(self, seconds: Fraction) -> bool:
+        """A format that is not made for joining may pause for long, and its dts may be only a guess."""
+        earliest, latest = (0, 10) if self.joinable else (-1, 6 * 3600)  # MP4 can hold a frame for 2**31 ticks
+        return not earliest <= seconds < latest

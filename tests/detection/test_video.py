@@ -137,3 +137,160 @@ def test_a_missing_library_is_named(predict, tmp_path, monkeypatch, capsys):
     make_video(tmp_path / "clip.mp4")
     monkeypatch.setitem(sys.modules, "av", None)
     assert predict("clip.mp4") == 1 and 'pip install ".[video]"' in capsys.readouterr().err
+
+
+def record(path, seconds=2, size=(160, 120), codec="libx264", sound=None, start=0, aspect=1, **options):
+    """Noise at 25 frames a second with a key frame every 5, and a tone in `sound`: (codec, sample rate, layout)."""
+    rng = np.random.default_rng(0)
+    with av.open(path, "w", options=options) as file:
+        stream = file.add_stream(codec, 25, {"g": "5"})
+        stream.cctx.width, stream.cctx.height, stream.cctx.sample_aspect_ratio = *size, Fraction(aspect)
+        audio = sound and file.add_stream(sound[0], sound[1], {"strict": "-2"}, layout=sound[2], bit_rate=64_000)
+        for index in range(25 * start, 25 * (start + seconds)):
+            frame = av.VideoFrame.from_image(Image.fromarray(rng.integers(0, 99, (6, 8, 3), np.uint8)).resize(size))
+            frame.pts, frame.time_base = index, Fraction(1, 25)
+            file.mux(stream.encode(frame))
+            if audio:
+                samples = np.arange(index * sound[1] // 25, (index + 1) * sound[1] // 25)
+                wave = np.sin(2 * np.pi * 440 * samples / sound[1]).astype(np.float32) / 2
+                tone = av.AudioFrame.from_ndarray(wave[None], "fltp", "mono")
+                tone.sample_rate, tone.pts, tone.time_base = sound[1], int(samples[0]), Fraction(1, sound[1])
+                file.mux(audio.encode(tone))
+        file.mux([*stream.encode(), *(audio.encode() if audio else [])])
+    return path
+
+
+def heard(path):
+    """The seconds of sound, the time at which it ends, and the pitch of its last quarter."""
+    with av.open(str(path)) as file:
+        parts = list(file.decode(audio=0))
+    wave, rate = np.concatenate([part.to_ndarray()[0] for part in parts]), parts[0].sample_rate
+    tail = wave[-len(wave) // 4 :]
+    return len(wave) / rate, parts[-1].time, np.abs(np.fft.rfft(tail)).argmax() * rate / len(tail)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "sound"),
+    [
+        ("a.avi", "mpeg4", ("mp3", 8000, "mono")),
+        ("a.mkv", "libx264", ("mp3", 11025, "stereo")),
+        ("a.avi", "libx264", ("mp3", 44100, "stereo")),
+        ("a.mov", "libx264", ("pcm_s16le", 44100, "stereo")),
+        ("a.avi", "mpeg4", ("pcm_mulaw", 8000, "mono")),
+        ("a.mkv", "libx264", ("pcm_s24le", 96000, "5.1")),
+        ("a.webm", "libvpx", ("vorbis", 44100, "stereo")),
+        ("a.webm", "libvpx", ("libopus", 48000, "stereo")),
+        ("a.mpg", "mpeg2video", ("mp2", 48000, "stereo")),
+        ("a.mts", "libx264", ("ac3", 48000, "5.1")),
+        ("a.wmv", "wmv2", ("wmav2", 44100, "stereo")),
+        ("a.flv", "flv", ("aac", 22050, "mono")),
+    ],
+)
+def test_any_sound_that_can_be_decoded_is_kept(predict, tmp_path, capsys, name, codec, sound):
+    assert predict(record(tmp_path / name, codec=codec, sound=sound)) == 0 and capsys.readouterr().err == ""
+    assert len(frames("runs/predict/a.mp4")) == 50
+    assert heard("runs/predict/a.mp4") == pytest.approx((2, 2, 440), abs=0.25, rel=0.01)
+
+
+def test_sound_with_no_decoder_is_dropped_and_that_is_said(predict, tmp_path, capsys):
+    source = record(tmp_path / "a.mkv", sound=("aac", 8000, "mono"))
+    source.write_bytes(source.read_bytes().replace(b"A_AAC", b"A_XYZ"))
+    assert predict("a.mkv", make_video(tmp_path / "b.mp4")) == 0
+    assert "a.mkv: the sound of stream 1 was dropped" in capsys.readouterr().err
+    assert (len(frames("runs/predict/a.mp4")), len(frames("runs/predict/b.mp4"))) == (50, 6)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {}),
+        ({"start": 100}, {}),
+        ({}, {"start": 3600}),
+        ({}, {"sound": ("aac", 22050, "mono")}),
+        ({}, {"size": (96, 160)}),
+        ({"codec": "mpeg2video"}, {"codec": "mpeg2video", "size": (320, 240)}),
+    ],
+)
+def test_joined_recordings_run_on_with_their_sound(predict, tmp_path, capsys, first, second):
+    parts = [{"sound": ("aac", 48000, "stereo")} | options for options in (first, second, first)]
+    (tmp_path / "a.ts").write_bytes(b"".join(record(tmp_path / "part.ts", **part).read_bytes() for part in parts))
+    assert predict("a.ts", "--json", "--out", ".") == 0
+    out, err = capsys.readouterr()
+    times = [json.loads(line)["time"] for line in out.splitlines()]
+    assert len(times) == 150 and np.diff(times).min() > 0.039 and np.diff(times).max() < 0.3 and err == ""
+    np.testing.assert_allclose([time for time, _, _ in frames("a.mp4")], times, atol=1e-3)
+    assert heard("a.mp4") == pytest.approx((6, times[-1], 440), abs=0.25, rel=0.01)
+
+
+def test_joined_recordings_may_number_their_streams_differently(predict, tmp_path):
+    parts = [record(tmp_path / "part.ts", mpegts_start_pid=number).read_bytes() for number in ("256", "300")]
+    (tmp_path / "a.ts").write_bytes(b"".join(parts))
+    assert predict("a.ts") == 0 and len(frames("runs/predict/a.mp4")) == 100
+
+
+def test_a_frame_of_another_shape_keeps_it_in_the_copy(predict, tmp_path, capsys):
+    parts = [make_video(tmp_path / "part.ts", size).read_bytes() for size in ((160, 120), (120, 240))]
+    (tmp_path / "a.ts").write_bytes(b"".join(parts))
+    assert predict("a.ts", "--json", "--out", ".") == 0
+    boxes = [json.loads(line)["boxes"][0] for line in capsys.readouterr().out.splitlines()]
+    np.testing.assert_allclose(boxes, [[0, 0, 80, 60]] * 6 + [[0, 0, 60, 120]] * 6, atol=2)
+    _, _, last = frames("a.mp4")[-1]
+    np.testing.assert_allclose(last[100, [45, 55, 105, 115]], [(0, 0, 0), GREEN, GREEN, (0, 0, 0)], atol=12)
+
+
+def spoil(path, kind, index, before=0):
+    """Overwrite the start of one packet, and some bytes before it."""
+    data = bytearray(path.read_bytes())
+    with av.open(path) as file:
+        start = data.index(bytes(list(file.demux(**{kind: 0}))[index]))
+    data[start - before : start + 16] = b"\xff" * (before + 16)
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_damaged_packet_costs_only_its_frame(predict, tmp_path, capsys, name):
+    spoil(record(tmp_path / name), "video", 14)  # the last before a key frame
+    assert predict(name) == 0 and len(frames("runs/predict/a.mp4")) == 49
+    assert capsys.readouterr().err == f"warning: {name}: damaged video packets were dropped: 1\n"
+
+
+def test_damage_that_ffmpeg_steps_over_is_said_too(predict, tmp_path, capsys):
+    spoil(record(tmp_path / "a.mkv", cluster_time_limit="200"), "video", 22, before=8)
+    assert predict("a.mkv", "a.mkv", make_video(tmp_path / "b.mp4")) == 0
+    assert 40 <= len(frames("runs/predict/a.mp4")) < 50
+    assert capsys.readouterr().err == "warning: a.mkv: it is damaged, so frames may be missing or spoiled\n" * 2
+
+
+def test_a_file_that_is_cut_off_is_done_as_far_as_it_goes(predict, tmp_path, capsys):
+    source = record(tmp_path / "a.avi", codec="mpeg4", sound=("pcm_s16le", 8000, "mono"))
+    with av.open(source) as file:
+        end = list(file.demux(audio=0))[20].pos + 100
+    source.write_bytes(source.read_bytes()[:end])
+    assert predict("a.avi") == 0 and "damaged" in capsys.readouterr().err
+    assert len(frames("runs/predict/a.mp4")) == 21
+
+
+def test_damaged_sound_costs_no_frame(predict, tmp_path, capsys):
+    spoil(record(tmp_path / "a.mkv", sound=("flac", 44100, "stereo")), "audio", 5)
+    assert predict("a.mkv") == 0 and len(frames("runs/predict/a.mp4")) == 50
+    assert "damaged sound packets were dropped: 1" in capsys.readouterr().err
+    assert heard("runs/predict/a.mp4") == pytest.approx((2, 2, 440), abs=0.25, rel=0.01)
+
+
+def test_pictures_with_no_decoder_leave_no_file(predict, tmp_path, capsys):
+    source = record(tmp_path / "a.mkv", sound=("aac", 8000, "mono"))
+    source.write_bytes(source.read_bytes().replace(b"V_MPEG4/ISO/AVC", b"V_MPEG9/ISO/XYZ"))
+    assert predict("a.mkv", make_video(tmp_path / "b.mp4")) == 1 and "no decoder" in capsys.readouterr().err
+    assert [file.name for file in (tmp_path / "runs/predict").iterdir()] == ["b.mp4"]
+
+
+def test_videos_in_a_folder_are_done_but_not_their_copies(predict, tmp_path, capsys):
+    (tmp_path / "day").mkdir()
+    make_video(tmp_path / "day/a.MOV")
+    record(tmp_path / "day/b.h264", seconds=1)
+    for copy in ("", "_2"):
+        assert predict(".") == 0
+        assert capsys.readouterr().out.splitlines() == [
+            f"day/a.MOV: objects in 6 of 6 frames -> runs/predict/a{copy}.mp4",
+            f"day/b.h264: objects in 0 of 25 frames -> runs/predict/b{copy}.mp4",
+        ]
