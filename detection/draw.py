@@ -2,8 +2,9 @@
 
 import colorsys
 import math
+import sys
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -39,12 +40,12 @@ def draw_boxes(image: Image.Image, boxes: Boxes, classes: list[str], scores: boo
 
 
 def draw_mistakes(image: Image.Image, found: Boxes, truth: Boxes, classes: list[str], threshold: float) -> Image.Image:
-    """Misses in yellow, false alarms in red, hits in green, and difficult or crowd boxes in grey."""
-    hits, false_alarms, misses = mistakes(found, truth, threshold)
+    """Misses in yellow, false positives in red, true positives in green, and difficult or crowd boxes in grey."""
+    true_positives, false_positives, misses = mistakes(found, truth, threshold)
     groups = [  # kind, boxes, colour, whether they have scores
         ("missed", misses, MISS_COLOUR, False),
-        ("false", false_alarms, FALSE_ALARM_COLOUR, True),
-        ("hit", hits, HIT_COLOUR, True),
+        ("false", false_positives, FALSE_ALARM_COLOUR, True),
+        ("hit", true_positives, HIT_COLOUR, True),
         ("ignored", truth[truth.ignored], IGNORED_COLOUR, False),
     ]
     texts, colours = [], []
@@ -159,8 +160,19 @@ def legible(text: str) -> tuple[str, str | None]:
     unusual = frozenset(character for character in text if not " " <= character <= "~")
     file = _font_with(unusual) if unusual else None
     if file is None:
+        if any(character.isprintable() for character in unusual):  # no font helps with a line break
+            _ask_for_a_font()
         text = "".join(ascii(character)[1:-1] if character in unusual else character for character in text)
     return text, file
+
+
+@cache  # so it is said once
+def _ask_for_a_font() -> None:
+    print(
+        r"warning: no font has all the characters of a name, so it is drawn as codes like \u8eca. Install Noto Sans CJK"
+        " (apt: fonts-noto-cjk) for Chinese, Japanese or Korean, or GNU Unifont (fonts-unifont) for other scripts",
+        file=sys.stderr,
+    )
 
 
 @lru_cache(maxsize=1024)

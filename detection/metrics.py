@@ -2,9 +2,8 @@
 
 Every score is made in the same three steps.
 
-1. Match. In each picture, from the most confident detection down, each becomes a hit, a false alarm, or excused.
-2. Rank. Sort the detections of all pictures by confidence. After each one,
-   precision = hits / (hits + false alarms) and recall = hits / objects.
+1. Match. In each picture, from the most confident detection down, each is a true (TP) or false positive (FP).
+2. Rank. Sort all detections by confidence. After each one, precision = TP / (TP + FP) and recall = TP / objects.
 3. Average the precision over recall from 0 to 1.
 """
 
@@ -15,13 +14,13 @@ import numpy as np
 
 from detection.boxes import Boxes, area, intersection, iou
 
-FALSE_ALARM, HIT, EXCUSED = 0, 1, 2  # a detection of a difficult or crowd box is excused
+FALSE_POSITIVE, TRUE_POSITIVE, IGNORED = 0, 1, 2  # a detection of a difficult or crowd box is ignored
 
 COCO_IOUS = np.linspace(0.5, 0.95, 10)
 COCO_RECALLS = np.linspace(0, 1, 101)
 COCO_LIMIT = 100  # detections a picture and class
 VOC_RECALLS = np.arange(11) / 10
-FALLBACK_THRESHOLD = 0.25  # when nothing is a hit, every threshold has an F1 of 0
+FALLBACK_THRESHOLD = 0.25  # with no true positive, every threshold has an F1 of 0
 
 
 @dataclass
@@ -58,9 +57,9 @@ class Scores:
 
 
 class Mistakes(NamedTuple):
-    hits: Boxes  # detections
-    false_alarms: Boxes  # detections
-    misses: Boxes  # true boxes
+    true_positives: Boxes  # detections
+    false_positives: Boxes  # detections
+    misses: Boxes  # true boxes: the false negatives
 
 
 def evaluate(found: list[Boxes], truth: list[Boxes], classes: list[str]) -> Scores:
@@ -106,25 +105,26 @@ def voc_ap(found: list[Boxes], truth: list[Boxes], min_iou: float = 0.5) -> tupl
 def mistakes(found: Boxes, truth: Boxes, threshold: float) -> Mistakes:
     """What is right and wrong in one picture at IoU 0.5, among the detections with a score of at least `threshold`."""
     found = _best_first(found[found.scores >= threshold])
-    partners = _match_coco(_overlaps(found, truth), truth, 0.5)
+    partners = _match_coco(_ious(found, truth), truth, 0.5)
     outcomes = _outcomes(partners, truth)
     missed = ~truth.ignored & ~np.isin(np.arange(len(truth)), partners)
-    return Mistakes(found[outcomes == HIT], found[outcomes == FALSE_ALARM], truth[missed])
+    return Mistakes(found[outcomes == TRUE_POSITIVE], found[outcomes == FALSE_POSITIVE], truth[missed])
 
 
 def confusion_matrix(found: list[Boxes], truth: list[Boxes], n_classes: int, threshold: float) -> np.ndarray:
     """Counts (n_classes + 1, n_classes + 1) by [true class, predicted class]. The last row and column are background.
 
-    The diagonal holds the hits. A false alarm that lies on a missed object is one confusion of their two classes.
+    The diagonal holds the true positives. A false positive on a missed object is one confusion of their two classes.
     """
     matrix = np.zeros((n_classes + 1, n_classes + 1), np.int64)
     background = n_classes
-    for hits, false_alarms, misses in (mistakes(*picture, threshold) for picture in zip(found, truth, strict=True)):
-        partners = _match_coco(iou(false_alarms.xyxy, misses.xyxy), misses, 0.5)
+    for picture in zip(found, truth, strict=True):
+        true_positives, false_positives, misses = mistakes(*picture, threshold)
+        partners = _match_coco(iou(false_positives.xyxy, misses.xyxy), misses, 0.5)
         mistaken = np.append(misses.labels, background)[partners]  # "no partner", -1, picks the background
         unseen = np.delete(misses.labels, partners[partners >= 0])
-        np.add.at(matrix, (hits.labels, hits.labels), 1)
-        np.add.at(matrix, (mistaken, false_alarms.labels), 1)
+        np.add.at(matrix, (true_positives.labels, true_positives.labels), 1)
+        np.add.at(matrix, (mistaken, false_positives.labels), 1)
         np.add.at(matrix[:, background], unseen, 1)
     return matrix
 
@@ -136,23 +136,23 @@ def _best_first(found: Boxes) -> Boxes:
     return found[np.argsort(-found.scores, kind="stable")]
 
 
-def _overlaps(found: Boxes, truth: Boxes) -> np.ndarray:
+def _ious(found: Boxes, truth: Boxes) -> np.ndarray:
     """(D, T) IoU, or -1 where the classes differ. With a crowd it is the share of the detection that lies inside."""
-    overlaps = iou(found.xyxy, truth.xyxy)
+    ious = iou(found.xyxy, truth.xyxy)
     inside = intersection(found.xyxy, truth.xyxy[truth.crowd])
-    overlaps[:, truth.crowd] = inside / np.maximum(area(found.xyxy)[:, None], 1e-12)
-    return np.where(found.labels[:, None] == truth.labels, overlaps, -1)
+    ious[:, truth.crowd] = inside / np.maximum(area(found.xyxy)[:, None], 1e-12)
+    return np.where(found.labels[:, None] == truth.labels, ious, -1)
 
 
-def _match_coco(overlaps: np.ndarray, truth: Boxes, min_iou: float) -> np.ndarray:
+def _match_coco(ious: np.ndarray, truth: Boxes, min_iou: float) -> np.ndarray:
     """COCO's rule: each detection takes the best true box that is still free. (D,) indices into `truth`, -1 for none.
 
     An ignored box is the last resort, and is never used up.
     """
     ignored = truth.ignored
-    rows, columns = np.nonzero(overlaps >= min_iou)  # few of the D × T pairs, which keeps the loop short
-    # By detection; then objects before ignored boxes, the larger overlap, and in a tie the later box, as COCO does.
-    order = np.lexsort((-columns, -overlaps[rows, columns], ignored[columns], rows))
+    rows, columns = np.nonzero(ious >= min_iou)  # few of the D × T pairs, which keeps the loop short
+    # By detection; then objects before ignored boxes, the larger IoU, and in a tie the later box, as COCO does.
+    order = np.lexsort((-columns, -ious[rows, columns], ignored[columns], rows))
     partners: dict[int, int] = {}
     taken = set()
     for row, column in zip(rows[order].tolist(), columns[order].tolist()):
@@ -160,21 +160,21 @@ def _match_coco(overlaps: np.ndarray, truth: Boxes, min_iou: float) -> np.ndarra
             partners[row] = column
             if not ignored[column]:
                 taken.add(column)
-    indices = np.full(len(overlaps), -1)
+    indices = np.full(len(ious), -1)
     indices[list(partners)] = list(partners.values())
     return indices
 
 
-def _match_voc(overlaps: np.ndarray, truth: Boxes, min_iou: float) -> np.ndarray:
+def _match_voc(ious: np.ndarray, truth: Boxes, min_iou: float) -> np.ndarray:
     """VOC's rule: each detection tries only its best true box, and fails if that is taken. Returns as `_match_coco`."""
-    partners = np.full(len(overlaps), -1)
-    # VOC has no crowds. As in COCO, they excuse only the detections that find no other partner.
-    rows, columns = np.nonzero((overlaps >= min_iou) & truth.crowd)
+    partners = np.full(len(ious), -1)
+    # VOC has no crowds. As in COCO, a crowd takes only the detections that find no other partner.
+    rows, columns = np.nonzero((ious >= min_iou) & truth.crowd)
     partners[rows] = columns
-    overlaps = np.where(truth.crowd, -1, overlaps)
+    ious = np.where(truth.crowd, -1, ious)
     taken = set()
-    for row in np.flatnonzero((overlaps >= min_iou).any(axis=1)):
-        column = overlaps[row].argmax()
+    for row in np.flatnonzero((ious >= min_iou).any(axis=1)):
+        column = ious[row].argmax()
         if truth.difficult[column] or column not in taken:
             partners[row] = column
             taken.add(column)
@@ -182,8 +182,8 @@ def _match_voc(overlaps: np.ndarray, truth: Boxes, min_iou: float) -> np.ndarray
 
 
 def _outcomes(partners: np.ndarray, truth: Boxes) -> np.ndarray:
-    """HIT, EXCUSED or FALSE_ALARM for each index into `truth`; "no partner", -1, picks the one appended."""
-    return np.append(np.where(truth.ignored, EXCUSED, HIT), FALSE_ALARM).astype(np.int8)[partners]
+    """The outcome for each index into `truth`; "no partner", -1, picks the one appended."""
+    return np.append(np.where(truth.ignored, IGNORED, TRUE_POSITIVE), FALSE_POSITIVE).astype(np.int8)[partners]
 
 
 # Step 2: rank the N detections of all pictures.
@@ -207,9 +207,9 @@ def _rank(found: list[Boxes], truth: list[Boxes], voc_iou: float = 0.5) -> _Rank
 
 def _rank_picture(found: Boxes, truth: Boxes, voc_iou: float) -> _Ranked:
     found = _best_first(found)
-    overlaps = _overlaps(found, truth)
-    coco = np.stack([_match_coco(overlaps, truth, min_iou) for min_iou in COCO_IOUS], axis=1)
-    voc = _match_voc(overlaps, truth, voc_iou)
+    ious = _ious(found, truth)
+    coco = np.stack([_match_coco(ious, truth, min_iou) for min_iou in COCO_IOUS], axis=1)
+    voc = _match_voc(ious, truth, voc_iou)
     within_limit = np.ones(len(found), bool)
     for label in np.flatnonzero(np.bincount(found.labels) > COCO_LIMIT):
         within_limit[np.flatnonzero(found.labels == label)[COCO_LIMIT:]] = False
@@ -227,11 +227,11 @@ def _object_labels(truth: list[Boxes]) -> np.ndarray:
 
 def _precision_at(recalls: np.ndarray, outcomes: np.ndarray, objects: int) -> np.ndarray:
     """The best precision reached at each of these recalls or beyond it; 0 for a recall that is never reached."""
-    places = np.flatnonzero(outcomes[outcomes != EXCUSED] == HIT) + 1  # precision peaks at hits, so look only there
-    hits = np.arange(1, len(places) + 1)
-    precision = np.append(hits / places, 0)
+    places = np.flatnonzero(outcomes[outcomes != IGNORED] == TRUE_POSITIVE) + 1  # precision peaks at each TP
+    tp = np.arange(1, len(places) + 1)
+    precision = np.append(tp / places, 0)
     best_beyond = np.maximum.accumulate(precision[::-1])[::-1]
-    return best_beyond[np.searchsorted(hits / objects, recalls)]
+    return best_beyond[np.searchsorted(tp / objects, recalls)]
 
 
 def _voc_aps(outcomes: np.ndarray, objects: int) -> tuple[float, float]:
@@ -243,17 +243,17 @@ def _voc_aps(outcomes: np.ndarray, objects: int) -> tuple[float, float]:
 
 
 def _precision_recall(outcomes: np.ndarray, objects: int) -> tuple[float, float]:
-    hits, counted = np.sum(outcomes == HIT), np.sum(outcomes != EXCUSED)
-    return float(hits / max(counted, 1)), float(hits / max(objects, 1))
+    tp, counted = np.sum(outcomes == TRUE_POSITIVE), np.sum(outcomes != IGNORED)
+    return float(tp / max(counted, 1)), float(tp / max(objects, 1))
 
 
 def _best_threshold(scores: np.ndarray, outcomes: np.ndarray, objects: int) -> float:
-    """The confidence with the best F1 = 2 · hits / (detections kept + objects)."""
-    if HIT not in outcomes:
+    """The confidence with the best F1 = 2 TP / (detections kept + objects)."""
+    if TRUE_POSITIVE not in outcomes:
         return FALLBACK_THRESHOLD
-    counted = outcomes != EXCUSED
-    scores, hits = scores[counted], np.cumsum(outcomes[counted] == HIT)
-    f1 = 2 * hits / (np.arange(1, len(hits) + 1) + objects)
+    counted = outcomes != IGNORED
+    scores, tp = scores[counted], np.cumsum(outcomes[counted] == TRUE_POSITIVE)
+    f1 = 2 * tp / (np.arange(1, len(tp) + 1) + objects)
     f1[:-1][scores[:-1] == scores[1:]] = 0  # no threshold parts two equal scores
     last_kept = f1.argmax()
     # The middle of the gap leaves room on both sides for the slightly different scores of new photos.

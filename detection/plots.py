@@ -85,7 +85,7 @@ def plot_confusion(matrix: np.ndarray, classes: list[str], path: str | Path) -> 
         axes.text(int(column), int(row), count, color=colour, size=size, ha="center", va="center", in_layout=False)
 
     axes.set(title="Confusion at IoU 0.5", xlabel="predicted (background: missed)")
-    axes.set_ylabel("true (background: false alarm)")
+    axes.set_ylabel("true (background: false positive)")
     ticks = range(len(names))
     axes.set_xticks(ticks, names, size=font_size, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(ticks, names, size=font_size)

@@ -44,7 +44,7 @@ def _draw_detections(folder: RunFolder, model: Detector, photos: Photos, found: 
 
 def _draw_worst(folder: RunFolder, classes: list[str], photos: Photos, found: list[Boxes], conf: float) -> None:
     mistakes = [metrics.mistakes(boxes, record.boxes, conf) for boxes, record in zip(found, photos.records)]
-    worst = np.argsort([-len(m.misses) - len(m.false_alarms) for m in mistakes], kind="stable")[:SHOWN].tolist()
+    worst = np.argsort([-len(m.misses) - len(m.false_positives) for m in mistakes], kind="stable")[:SHOWN].tolist()
     pictures = []
     for index in worst:
         record = photos.records[index]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detection import draw
+from detection import draw, plots
 from detection.boxes import Boxes
 
 
@@ -100,6 +100,34 @@ def test_characters_are_spelled_out_only_when_no_font_has_them():
     assert draw.legible("a\u0378") == (r"a\u0378", None)  # Unicode has no such character
 
 
+@pytest.fixture
+def no_system_fonts(monkeypatch):
+    """Only the font that matplotlib brings, in a program that has said nothing yet."""
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
+    monkeypatch.setattr(draw, "_font_with", draw._font_with.__wrapped__)
+    draw._ask_for_a_font.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "show",
+    [
+        lambda name, _: draw.draw_boxes(blank(), Boxes([50, 50, 99, 99]), [name]),
+        lambda name, _: draw.draw_mistakes(blank(), Boxes(), Boxes([50, 50, 99, 99]), [name], 0.5),
+        lambda name, _: draw.sheet([blank()], captions=[name]),
+        lambda name, folder: plots.plot_confusion(np.eye(2, dtype=int), [name], folder / "plot.png"),
+    ],
+    ids=["boxes", "mistakes", "captions", "plots"],
+)
+def test_one_line_says_which_font_to_install(no_system_fonts, show, tmp_path, capsys):
+    for name in "café Ж", "two\nlines":
+        show(name, tmp_path)
+    assert capsys.readouterr().err == ""
+    for name in "車", "รถ":
+        show(name, tmp_path)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "Noto Sans CJK" in line
+
+
 def test_plain_names_do_not_load_matplotlib():
     program = (
         "import sys; from PIL import Image; from detection.boxes import Boxes; from detection.draw import draw_boxes;"
@@ -125,5 +153,6 @@ def test_a_sheet_keeps_order_and_shapes():
     assert page != draw.sheet(images, columns=2, captions=["b", "救急車", "long" * 50], cell=100)
 
 
-def test_an_empty_sheet_can_be_saved(tmp_path):
-    draw.sheet([]).save(tmp_path / "sheet.png")
+def test_an_empty_sheet_is_blank_paper_of_one_cell_in_width():
+    page = draw.sheet([], cell=100)
+    assert 100 <= page.width < 200 and page.height > 0 and painted(page, draw.PAPER).all()

@@ -159,8 +159,8 @@ def test_no_threshold_has_a_better_f1(seed):
 
     def f1(threshold):
         counts = [list(map(len, mistakes(*picture, threshold))) for picture in zip(found, truth)]
-        hits, false_alarms, misses = np.sum(counts, axis=0)
-        return 2 * hits / (2 * hits + false_alarms + misses)
+        true_positives, false_positives, misses = np.sum(counts, axis=0)
+        return 2 * true_positives / (2 * true_positives + false_positives + misses)
 
     scores = evaluate(found, truth, CLASSES)
     assert scores.f1 == pytest.approx(f1(scores.threshold))
@@ -178,7 +178,7 @@ def test_nothing_found_or_nothing_to_find(found, truth):
     json.dumps(scores.as_dict(), allow_nan=False)
 
 
-def test_a_class_without_objects_is_left_out_of_the_means_but_its_false_alarms_count():
+def test_a_class_without_objects_is_left_out_of_the_means_but_its_false_positives_count():
     scores = evaluate([Boxes([A, B], [0, 1], [0.8, 0.9])], [Boxes([A, C], [0, 1], difficult=[0, 1])], ["a", "b"])
     result = json.loads(json.dumps(scores.as_dict(), allow_nan=False))
     assert (result["ap50"], result["ap"], result["precision"]) == (1, 1, 0.5)
@@ -194,8 +194,12 @@ def test_lists_of_different_lengths_are_refused():
 def test_mistakes():
     truth = Boxes([A, B, C, D], difficult=[False, False, True, True])
     found = Boxes([A, A, B, C], scores=[0.5, 0.9, 0.4, 0.8])
-    hits, false_alarms, misses = mistakes(found, truth, threshold=0.5)
-    assert (hits.scores.tolist(), false_alarms.scores.tolist(), misses.xyxy.tolist()) == ([0.9], [0.5], [B])
+    true_positives, false_positives, misses = mistakes(found, truth, threshold=0.5)
+    assert (true_positives.scores.tolist(), false_positives.scores.tolist(), misses.xyxy.tolist()) == (
+        [0.9],
+        [0.5],
+        [B],
+    )
 
 
 def test_confusion_matrix():
