@@ -136,10 +136,11 @@ class Clock:
 
     def retime(self, packet: Any) -> bool:
         """Returns whether its time had jumped. A packet is decoded at its dts and shown at its pts."""
-        dts, pts, unit = packet.dts, packet.pts, packet.time_base
-        if dts is None and pts is None:
+        dts, pts, unit = packet.pts if packet.dts is None else packet.dts, packet.pts, packet.time_base
+        if dts is None:
             return False
-        dts, pts = pts if dts is None else dts, dts if pts is None else pts
+        if pts is None or self.is_jump((pts - dts) * unit):  # one of the two is damaged
+            pts = dts
         last, shift = self.latest.get(packet.stream, (dts * unit + self.shift, self.shift))
         if jumped := self.is_jump(dts * unit + shift - last):
             if self.is_jump(dts * unit + self.shift - last):  # the first stream to jump sets the shift for them all

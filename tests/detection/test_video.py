@@ -270,6 +270,16 @@ def test_a_file_that_is_cut_off_is_done_as_far_as_it_goes(predict, tmp_path, cap
     assert len(frames("runs/predict/a.mp4")) == 21
 
 
+def test_a_damaged_time_costs_no_frame(predict, tmp_path):
+    with av.open(record(tmp_path / "whole.ts")) as whole, av.open(tmp_path / "a.ts", "w") as file:
+        stream = file.add_stream_from_template(whole.streams.video[0])
+        for index, packet in enumerate(list(whole.demux())[:-1]):
+            packet.stream, packet.pts = stream, packet.pts + 2**31 * (index == 20)  # one wrong bit is 6.6 hours
+            file.mux(packet)
+    assert predict("a.ts") == 0
+    assert len(times := [time for time, _, _ in frames("runs/predict/a.mp4")]) == 50 and times[-1] < 2.2
+
+
 def test_damaged_sound_costs_no_frame(predict, tmp_path, capsys):
     spoil(record(tmp_path / "a.mkv", sound=("flac", 44100, "stereo")), "audio", 5)
     assert predict("a.mkv") == 0 and len(frames("runs/predict/a.mp4")) == 50
