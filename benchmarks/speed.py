@@ -30,7 +30,7 @@ import workloads
 from threadpoolctl import threadpool_info
 from torch_peer import Peer
 
-from minigrad.kernels import threads
+from minigrad.kernels.cpu import threads
 
 COLUMNS = ["Work", "minigrad", "PyTorch", "Ratio", "Our peak", "PyTorch's peak", "PyTorch bfloat16", "DeZero", "Notes"]
 HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

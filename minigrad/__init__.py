@@ -6,8 +6,7 @@ from minigrad.config import Config, no_grad, test_mode, using_config
 from minigrad.core import Function, Variable, as_variable
 from minigrad.dataloader import DataLoader, Dataset, SeqDataLoader
 from minigrad.gradient_check import GradientError, gradcheck
-from minigrad.layers import Layer, Model
-from minigrad.layers.summary import summary
+from minigrad.layers import Layer, Model, summary
 from minigrad.nans import NaNError, detect_nans
 from minigrad.parameter import Parameter
 from minigrad.serializers import WeightsError

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 type Array = np.ndarray  # or a CuPy array, which offers the same methods
+INSTALL = 'in the checkout, run pip install ".[cuda12]" or ".[cuda13]"'
 
 
 class DeviceError(RuntimeError):
@@ -20,7 +21,7 @@ class OutOfMemory(DeviceError, MemoryError):
 def on_gpu(array: Any) -> bool:
     # Nobody can hold a CuPy array before CuPy is imported, so users without a GPU never pay for the import.
     cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(array, cupy.ndarray)
+    return cupy is not None and isinstance(array, getattr(cupy, "ndarray", ()))  # a broken one has none
 
 
 def array_module(*arrays: Any) -> Any:
@@ -33,21 +34,38 @@ def array_module(*arrays: Any) -> Any:
 
 
 def require_gpu() -> Any:
-    """The `cupy` module, or an error that says what is missing."""
+    """The `cupy` module, or a DeviceError that says what is missing or broken."""
     try:
         import cupy
-    except ImportError as error:
-        if error.name != "cupy":
-            cause = str(error).strip("=\n ").rpartition("\n")[2].strip()  # the last line of CuPy's long message
-            raise DeviceError(f"CuPy does not load ({cause}): uninstall each cupy package, and install one") from error
-        raise DeviceError('the GPU needs CuPy: in the checkout, run pip install ".[cuda12]" or ".[cuda13]"') from error
-    if not cupy.cuda.is_available():
-        raise DeviceError("CuPy finds no GPU: check that an NVIDIA driver is installed, with nvidia-smi")
-    _explain_lack_of_memory(cupy)
+    except Exception as error:  # a broken installation fails in many ways
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            raise DeviceError(f"the GPU needs CuPy: {INSTALL}") from error
+        advice = "uninstall each cupy package, and install one"
+        raise DeviceError(f"CuPy does not load ({_cause(error)}): {advice}") from error
+    try:
+        if not cupy.cuda.is_available():
+            raise DeviceError("CuPy finds no GPU: check that an NVIDIA driver is installed, with nvidia-smi")
+        _start(cupy)
+    except DeviceError:
+        raise
+    except Exception as error:  # the driver, NVRTC and cuBLAS each raise their own
+        raise DeviceError(f"CuPy cannot use the GPU ({_cause(error)}): check nvidia-smi, or {INSTALL}") from error
     return cupy
 
 
+def _cause(error: Exception) -> str:
+    last_line = str(error).strip("=\n ").rpartition("\n")[2].strip()  # CuPy's messages are long
+    return f"{type(error).__name__}: {last_line}"
+
+
 @cache
+def _start(cupy: Any) -> None:
+    """CuPy loads its compiler and cuBLAS only at their first use, so a tiny kernel and a product try both."""
+    ones = cupy.ones((2, 2), np.float32)
+    float((ones @ ones + ones).sum())
+    _explain_lack_of_memory(cupy)
+
+
 def _explain_lack_of_memory(cupy: Any) -> None:
     """Any op may run out of memory, and all get theirs from one allocator, so that is where the advice is added."""
     allocate = cupy.cuda.get_allocator()

@@ -5,9 +5,8 @@ so running a program records its graph. `backward` walks that graph from the res
 """
 
 import heapq
-import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,15 +16,16 @@ import numpy as np
 from minigrad import backend
 from minigrad.backend import Array
 from minigrad.config import Config, using_config
-from minigrad.operators import OPS, Operators
+from minigrad.operators import Operators
+from minigrad.saved import Saved, clock, note_change
 
 
 class Variable(Operators):
     """An array (`data`), its gradient (`grad`, a Variable too) and the Function that made it (`creator`)."""
 
     def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True) -> None:
-        self.data: Any = None if data is None else backend.as_array(data)
-        if self.data is not None and self.data.dtype.kind not in "biuf":
+        self._data: Any = None if data is None else backend.as_array(data)
+        if self._data is not None and self._data.dtype.kind not in "biuf":
             raise TypeError(f"a Variable holds an array of real numbers, not {type(data).__name__} ({self.dtype})")
         self.name = name
         self.requires_grad = requires_grad
@@ -33,19 +33,21 @@ class Variable(Operators):
         self.creator: Function | None = None
         self.slot = 0  # which of the creator's outputs this is
 
+    @property
+    def data(self) -> Any:
+        return self._data
+
+    @data.setter
+    def data(self, array: Any) -> None:
+        if array is self._data is not None:  # `x.data -= step` has written in place
+            note_change(array)
+        self._data = array
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"creator": None, "slot": 0}  # a pickle or a copy takes the values, and not the graph
+
     def cleargrad(self) -> None:
         self.grad = None
-
-    def to_cpu(self) -> None:
-        self._move(backend.to_cpu)
-
-    def to_gpu(self) -> None:
-        self._move(backend.to_gpu)
-
-    def _move(self, move: Callable[[Array], Array]) -> None:
-        for variable in (self, self.grad):
-            if variable is not None and variable.data is not None:
-                variable.data = move(variable.data)
 
     def backward(self, retain_grad: bool = False, create_graph: bool = False, retain_graph: bool = False) -> None:
         """Add the derivative of this Variable to the `grad` of each Variable that the user made and it depends on.
@@ -85,6 +87,9 @@ class Variable(Operators):
                     y.unchain()
 
 
+type Operand = Variable | np.ndarray | float
+
+
 def as_variable(value: Any) -> Variable:
     """A Variable as it is; an array or a number as a constant, which is never differentiated."""
     return value if isinstance(value, Variable) else Variable(value, requires_grad=False)
@@ -100,7 +105,7 @@ class Source(NamedTuple):
 
     @staticmethod
     def of(x: Variable) -> Source:
-        return Source(x.creator or x, x.slot, x.data.shape, x.data.dtype)
+        return Source(x.creator or x, x.slot, x._data.shape, x._data.dtype)
 
 
 class Function:
@@ -112,49 +117,77 @@ class Function:
 
     forward: Callable[..., Any]
     backward: Callable[..., Any]
-    _clock = itertools.count()
+    # The engine's own attributes start with an underscore, to leave names such as `time` free for a subclass.
+    _sources: Sequence[Source | None] = ()  # of each input whose gradient is wanted
+    _results: Sequence[tuple[weakref.ref, tuple[int, ...], np.dtype]] = ()  # each output, with its shape and dtype
+    _to_save: Sequence[Any] | None = None
 
     def __call__(self, *values: Any) -> Any:
+        if self._results:
+            raise RuntimeError(f"this {type(self).__name__} is in a graph already: make a new one for each call")
         inputs = [as_variable(value) for value in values]
-        result = self.forward(*[x.data for x in inputs])
-        outputs = [Variable(y, requires_grad=False) for y in (result if isinstance(result, tuple) else [result])]
+        arrays = [x._data for x in inputs]
+        if Config.enable_backprop:
+            self._sources = [Source.of(x) if x.requires_grad else None for x in inputs]
+            if len(set(map(id, arrays))) < len(arrays):  # two inputs share an array: views tell which one is saved
+                arrays = [array[...] for array in arrays]
+        result = self.forward(*arrays)
+        results = result if isinstance(result, tuple) else (result,)
+        outputs = [Variable(y, None, False) for y in results]
         if Config.watch:
             Config.watch(self, inputs, outputs)
-        if Config.enable_backprop:
-            self._record(inputs, outputs)
+        if any(self._sources):  # constants give a constant
+            self._record(inputs, outputs, [*arrays, *results])
         return outputs if len(outputs) > 1 else outputs[0]
 
-    # The engine's own attributes start with an underscore, to leave names such as `time` free for a subclass.
-    def _record(self, inputs: list[Variable], outputs: list[Variable]) -> None:
-        if hasattr(self, "_sources"):
-            raise RuntimeError(f"this {type(self).__name__} is in a graph already: make a new one for each call")
-        sources = [Source.of(x) if x.requires_grad else None for x in inputs]
-        if not any(sources):  # constants give a constant
-            return
-        self._time, self._sources = next(self._clock), sources
+    def _record(self, inputs: list[Variable], outputs: list[Variable], arrays: list[Array]) -> None:
+        """Enter this call in the graph. A place is a number that counts through the inputs, and then the outputs."""
+        self._time, self._places = next(clock), list[Any](range(len(arrays)))
+        if self._to_save is not None:
+            place_of = {id(array): place for place, array in enumerate(arrays)} | {id(None): None}
+            self._places, self._to_save = [place_of.get(id(array), -1) for array in self._to_save], None
+            if -1 in self._places:
+                raise ValueError("save_for_backward takes the inputs and outputs of forward; keep other arrays on self")
+        variables = inputs + outputs
+        self._saved: Any = {at: Saved(variables[at], at < len(inputs)) for at in self._places if at is not None}
         # Outputs point to their creator, so it points back weakly: without a cycle, a graph is freed at once.
-        self._results = [(weakref.ref(y), y.data.shape, y.data.dtype) for y in outputs]
-        self.inputs, self._output_arrays = self._keep(inputs, [y.data for y in outputs])
+        self._results = [(weakref.ref(y), y._data.shape, y._data.dtype) for y in outputs]
         for slot, y in enumerate(outputs):
             y.creator, y.slot, y.requires_grad = self, slot, True
 
-    def _keep(self, inputs: list[Variable], outputs: list[Array]) -> tuple[list[Any], list[Array]]:
-        """What `backward` will need. Built-in ops keep less."""
-        return inputs, outputs
-
     def wants(self, index: int) -> bool:
         """Whether anything needs the gradient of this input."""
-        return self._sources[index] is not None
+        return index < len(self._sources) and self._sources[index] is not None
+
+    def save_for_backward(self, *arrays: Array | None) -> None:
+        """Keep only these of `forward`'s inputs and outputs, so that the rest can be freed. By default all are kept."""
+        self._to_save = arrays
+
+    @property
+    def saved_variables(self) -> list[Any]:
+        """What `save_for_backward` was given, as Variables in their places in the graph. None stays None."""
+        return [self._variable_at(place) for place in self._places]
+
+    @property
+    def inputs(self) -> list[Any]:
+        return [self._variable_at(place) for place in range(len(self._sources))]
 
     def output(self, slot: int = 0) -> Variable:
-        """A kept output, in its place in the graph."""
-        y = Variable(self._output_arrays[slot])
-        y.creator, y.slot = self, slot
-        return y
+        return self._variable_at(len(self._sources) + slot)
 
     @property
     def outputs(self) -> list[Callable[[], Variable]]:
         return [partial(Function.output, self, slot) for slot in range(len(self._results))]
+
+    def _variable_at(self, place: int | None) -> Any:
+        if place is None or (saved := (self._saved or {}).get(place)) is None:
+            return None
+        saved.check(self, self._time)  # that nobody has changed it
+        if saved.variable is not None:
+            return saved.variable
+        y = Variable(saved.array)
+        y.creator, y.slot = self, place - len(self._sources)
+        return y
 
 
 class BackwardPass:
@@ -173,7 +206,7 @@ class BackwardPass:
             self.step(heapq.heappop(self.queue)[1])
 
     def step(self, function: Function) -> None:
-        if not hasattr(function, "inputs"):
+        if function._saved is None:
             raise RuntimeError("an earlier backward() freed this graph: give that one retain_graph=True")
         gys = self.output_gradients(function)
         gxs = function.backward(*gys)
@@ -182,7 +215,7 @@ class BackwardPass:
             name = type(function).__name__
             raise RuntimeError(f"{name}.backward gave {len(gxs)} gradient(s) for {len(function._sources)} inputs")
         if not self.retain_graph:
-            del function.inputs, function._output_arrays
+            function._saved = None
         for source, gx in zip(function._sources, gxs):
             if source is not None and gx is not None:
                 total = self.send(source, as_variable(gx))
@@ -202,9 +235,11 @@ class BackwardPass:
     def send(self, source: Source, gradient: Variable) -> Variable:
         """Add a gradient to its source's total, and return that. Summing to the source's shape undoes broadcasting."""
         if gradient.shape != source.shape:
-            gradient = OPS["sum_to"](gradient, source.shape)
+            gradient = gradient.sum_to(source.shape)
         if gradient.dtype != source.dtype and source.dtype.kind == "f":
             gradient = gradient.astype(source.dtype)
+        elif gradient.dtype.kind != "f":  # in an integer's own dtype, its gradient could wrap around
+            gradient = gradient.astype(np.float64)
         origin = source.origin
         if isinstance(origin, Variable):
             origin.grad = self.unshared(gradient) if origin.grad is None else origin.grad + gradient

@@ -10,8 +10,7 @@ import minigrad.functions as F
 import minigrad.layers as L
 from minigrad import pretrained as store
 from minigrad import serializers
-from minigrad.core import Variable
-from minigrad.functions.op import Operand
+from minigrad.core import Operand, Variable
 from minigrad.layers import Model
 
 

@@ -142,7 +142,7 @@ RULES: dict[str, Rule] = {
     "Transpose": lambda graph, op, x: graph.add("Transpose", x, perm=[axis % x.ndim for axis in op.axes]),
     "Conv2d": lambda graph, op, *inputs: graph.add("Conv", *inputs, **_window(op.window)),
     "MaxPool": lambda graph, op, x: graph.add("MaxPool", x, **_window(op.window)),
-    "Spread": _upsample,
+    "Upsample": _upsample,
     "ChannelAffine": _channel_affine,
     "MatMul": _matmul,
     "Reshape": _reshape,

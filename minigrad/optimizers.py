@@ -1,24 +1,24 @@
 """Optimisers, hooks that adjust gradients before an update, and learning-rate schedules."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, Self
 
 from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.core import as_variable
-from minigrad.kernels import elementwise, sums
+from minigrad.kernels import elementwise
 from minigrad.kernels.selector import update_kernel
 from minigrad.layers import Layer
 from minigrad.parameter import Parameter
+from minigrad.saved import note_change
 
 
 class Optimizer:
-    """A subclass writes `rule`, which changes a weight and its state in place; or, as in the book, `update_one`."""
+    """A subclass writes `update_one`: the formula that changes one parameter, given its gradient."""
 
     state_size = 0  # arrays of state for each parameter, which start at zero
-    rule: Callable[..., None]
 
     def __init__(self, lr: float = 0.01) -> None:
         self.lr = lr
@@ -47,19 +47,28 @@ class Optimizer:
         for hook in self.hooks:
             hook(_with_gradients(params))
         for param in _with_gradients(params):
-            self.update_one(param)
+            if not backend.is_writable(param.data):
+                param.data = param.data.copy(order="K")
+            self.steps[param] = self.steps.get(param, 0) + 1
+            if (fast := FAST.get(type(self).update_one)) and (kernel := update_kernel(param.data)):
+                arrays = [param.data, _gradient(param), *self.state_of(param)]
+                fast(self, kernel, arrays, self.lr_of(param), self.steps[param])
+                note_change(param.data)
+            else:
+                self.update_one(param)
 
     def update_one(self, param: Parameter) -> None:
-        if not backend.is_writable(param.data):
-            param.data = param.data.copy(order="K")
+        raise NotImplementedError
+
+    def lr_of(self, param: Parameter) -> float:
+        return float(self.lr) * self.lr_factors.get(param, 1)
+
+    def state_of(self, param: Parameter) -> list[Array]:
+        """This parameter's arrays of state, to be changed in place. They follow it to another device."""
         w = param.data
-        if param not in self.states:
-            self.states[param] = [array_module(w).zeros_like(w) for _ in range(self.state_size)]
-        if self.state_size:  # the model may have changed device
-            self.states[param] = [backend.beside(state, w) for state in self.states[param]]
-        self.steps[param] = self.steps.get(param, 0) + 1
-        rule = partial(self.rule, param, float(self.lr) * self.lr_factors.get(param, 1))
-        elementwise.each_chunk(rule, w, _gradient(param), *self.states[param], chunk=elementwise.CHUNK)
+        state = self.states.get(param) or [array_module(w).zeros_like(w) for _ in range(self.state_size)]
+        self.states[param] = [backend.beside(array, w) for array in state]
+        return self.states[param]
 
 
 def _with_gradients(params: Iterable[Parameter]) -> list[Parameter]:
@@ -71,14 +80,14 @@ def _gradient(param: Parameter) -> Array:
 
 
 class SGD(Optimizer):
-    """w -= lr · g."""
+    """Stochastic gradient descent: a step against the gradient."""
 
-    def rule(self, param: Parameter, lr: float, w: Array, g: Array) -> None:
-        update_kernel(w).sgd(w, g, lr)
+    def update_one(self, param: Parameter) -> None:
+        param.data -= self.lr_of(param) * _gradient(param)
 
 
 class MomentumSGD(Optimizer):
-    """v = momentum · v - lr · g;  w += v."""
+    """The step is a velocity v, which the gradient accelerates."""
 
     state_size = 1
 
@@ -86,12 +95,15 @@ class MomentumSGD(Optimizer):
         super().__init__(lr)
         self.momentum = momentum
 
-    def rule(self, param: Parameter, lr: float, w: Array, g: Array, v: Array) -> None:
-        update_kernel(w).momentum(w, g, v, lr, self.momentum)
+    def update_one(self, param: Parameter) -> None:
+        g, (v,) = _gradient(param), self.state_of(param)
+        v *= self.momentum
+        v -= self.lr_of(param) * g
+        param.data += v
 
 
 class AdaGrad(Optimizer):
-    """h += g²;  w -= lr · g / (√h + eps)."""
+    """Duchi et al., 2011. A weight's steps shrink as h, the sum of its squared gradients, grows."""
 
     state_size = 1
 
@@ -99,15 +111,14 @@ class AdaGrad(Optimizer):
         super().__init__(lr)
         self.eps = eps
 
-    def rule(self, param: Parameter, lr: float, w: Array, g: Array, h: Array) -> None:
-        update_kernel(w).adagrad(w, g, h, lr, self.eps)
+    def update_one(self, param: Parameter) -> None:
+        g, (h,) = _gradient(param), self.state_of(param)
+        h += g * g
+        param.data -= self.lr_of(param) * g / (h**0.5 + self.eps)
 
 
 class AdaDelta(Optimizer):
-    """Zeiler, 2012. w -= lr · step, where step = g · √((s + eps) / (h + eps)).
-
-    h and s are running means of g² and of step².
-    """
+    """Zeiler, 2012. h and s are running means of g² and of step²."""
 
     state_size = 2
 
@@ -115,17 +126,18 @@ class AdaDelta(Optimizer):
         super().__init__(lr=1.0)
         self.rho, self.eps = rho, eps
 
-    def rule(self, param: Parameter, lr: float, w: Array, g: Array, h: Array, s: Array) -> None:
+    def update_one(self, param: Parameter) -> None:
+        g, (h, s) = _gradient(param), self.state_of(param)
         h += (1 - self.rho) * (g * g - h)
         step = g * ((s + self.eps) / (h + self.eps)) ** 0.5
         s += (1 - self.rho) * (step * step - s)
-        w -= lr * step
+        param.data -= self.lr_of(param) * step
 
 
 class Adam(Optimizer):
     """Kingma and Ba, 2015. m and v are running means of g and g², and m̂ and v̂ are corrected for starting at zero.
 
-    w -= lr · m̂ / (√v̂ + eps). The paper and the book call the learning rate `alpha`; either name sets it.
+    The paper and the book call the learning rate `alpha`; either name sets it.
     """
 
     state_size = 2
@@ -144,22 +156,39 @@ class Adam(Optimizer):
 
     alpha = property(lambda self: self.lr, lambda self, value: setattr(self, "lr", value))
 
-    def rule(self, param: Parameter, lr: float, w: Array, g: Array, m: Array, v: Array) -> None:
-        # The corrections are applied to two numbers instead of two arrays.
-        fix1, fix2 = 1 - self.beta1 ** self.steps[param], math.sqrt(1 - self.beta2 ** self.steps[param])
-        update_kernel(w).adam(w, g, m, v, lr * fix2 / fix1, self.beta1, self.beta2, self.eps * fix2)
+    def update_one(self, param: Parameter) -> None:
+        g, (m, v), t = _gradient(param), self.state_of(param), self.steps[param]
+        m += (1 - self.beta1) * (g - m)
+        v += (1 - self.beta2) * (g * g - v)
+        m_hat, v_hat = m / (1 - self.beta1**t), v / (1 - self.beta2**t)
+        param.data -= self.lr_of(param) * m_hat / (v_hat**0.5 + self.eps)
 
 
 class AdamW(Adam):
-    """Adam, after w -= lr · weight_decay · w (Loshchilov and Hutter, 2019)."""
+    """Adam, with weights that shrink apart from the gradient (Loshchilov and Hutter, 2019)."""
 
     def __init__(self, *args: Any, weight_decay: float = 0.01, **options: Any) -> None:
         super().__init__(*args, **options)
         self.weight_decay = weight_decay
 
-    def rule(self, param: Parameter, lr: float, w: Array, g: Array, m: Array, v: Array) -> None:
-        w *= 1 - lr * self.weight_decay
-        super().rule(param, lr, w, g, m, v)
+    def update_one(self, param: Parameter) -> None:
+        param.data *= 1 - self.lr_of(param) * self.weight_decay
+        super().update_one(param)
+
+
+def _fast_adam(adam: Adam, kernel: Any, arrays: list[Array], lr: float, t: int, weight_decay: float = 0) -> None:
+    fix1, fix2 = 1 - adam.beta1**t, math.sqrt(1 - adam.beta2**t)  # they correct two numbers in place of two arrays
+    kernel.adam(*arrays, lr * fix2 / fix1, adam.beta1, adam.beta2, adam.eps * fix2, 1 - lr * weight_decay)
+
+
+# For large weights and on a GPU, a kernel does what these formulas do. A subclass's own formula always runs.
+FAST: dict[Any, Callable[..., None]] = {
+    SGD.update_one: lambda self, kernel, arrays, lr, t: kernel.sgd(*arrays, lr),
+    MomentumSGD.update_one: lambda self, kernel, arrays, lr, t: kernel.momentum(*arrays, lr, self.momentum),
+    AdaGrad.update_one: lambda self, kernel, arrays, lr, t: kernel.adagrad(*arrays, lr, self.eps),
+    Adam.update_one: _fast_adam,
+    AdamW.update_one: lambda self, kernel, arrays, lr, t: _fast_adam(self, kernel, arrays, lr, t, self.weight_decay),
+}
 
 
 class ClipGrad:
@@ -171,12 +200,12 @@ class ClipGrad:
     def __call__(self, params: list[Parameter]) -> None:
         gradients = [_gradient(param) for param in params]
         xp = array_module(*gradients)
-        norm = xp.sqrt(sum(sums.sum_of_squares(gradient) for gradient in gradients))
+        norm = xp.sqrt(sum(elementwise.dot(gradient, gradient) for gradient in gradients))
         if not backend.on_gpu(norm) and norm <= self.max_norm:  # to ask a GPU would be to wait for it
             return
         rate = self.max_norm / xp.maximum(norm, self.max_norm)
         for gradient in gradients:
-            elementwise.each_chunk(lambda chunk: xp.multiply(chunk, rate, out=chunk), gradient)
+            elementwise.each_chunk(lambda chunk: operator.imul(chunk, rate), gradient)
 
 
 class WeightDecay:

@@ -194,8 +194,11 @@ def open_hdf5(path: str | Path, expected: str) -> Iterator[Any]:
         cause = "is a folder; name a file in it" if Path(path).is_dir() else "no such file"
         raise WeightsError(f"{path}: {cause}")
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        # Given a name, HDF5 would lock the file, or refuse it if this program has it open with other options.
+        with Path(path).open("rb") as stream, h5py.File(stream, "r", locking=False) as file:
             yield file
+    except PermissionError as error:
+        raise WeightsError(f"{path}: {error.strerror}") from error
     except MemoryError as error:
         raise WeightsError(f"{path} does not fit in memory") from error
     except (OSError, KeyError, ValueError, TypeError, OverflowError, RuntimeError) as error:  # by where the damage is

@@ -20,6 +20,7 @@ from minigrad.functions.arithmetic import (
 )
 from minigrad.functions.columns import col2im, im2col
 from minigrad.functions.conv import conv2d, deconv2d
+from minigrad.functions.dtypes import cast
 from minigrad.functions.loss import (
     accuracy,
     binary_cross_entropy,
@@ -31,12 +32,10 @@ from minigrad.functions.loss import (
 )
 from minigrad.functions.matrix import linear, matmul
 from minigrad.functions.norm import batch_norm, channel_affine, norm_as_affine
-from minigrad.functions.op import cast
 from minigrad.functions.pool import average_pooling, pooling, upsample
 from minigrad.functions.reduce import max, mean, min, sum, sum_to
 from minigrad.functions.roi import roi_pooling
 from minigrad.functions.shape import broadcast_to, concat, embed_id, expand_dims, flatten, get_item, reshape, transpose
-from minigrad.operators import OPS
 
 average = mean
 
@@ -53,5 +52,3 @@ __all__ = [
     "average", "max", "mean", "min", "sum", "sum_to",
     "broadcast_to", "concat", "embed_id", "expand_dims", "flatten", "get_item", "reshape", "transpose",
 ]  # fmt: skip
-
-OPS.update({name: globals()[name] for name in __all__})  # Variable's operators and methods call these

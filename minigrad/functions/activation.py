@@ -7,75 +7,67 @@ import numpy as np
 from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.config import Config
-from minigrad.core import Variable, as_variable
-from minigrad.functions.arithmetic import exp
-from minigrad.functions.op import Op, Operand, fused
-from minigrad.kernels import elementwise, sums
-from minigrad.kernels.elementwise import CHUNK, positive_part
+from minigrad.core import Function, Operand, Variable, as_variable
+from minigrad.functions.arithmetic import exp, fused
+from minigrad.functions.dtypes import floats
+from minigrad.kernels import activations, elementwise
 
 LEAST_SLOPE = 1e-15
 
 
-class ReLU(Op):
+class ReLU(Function):
     """y = max(x, 0). The output tells where the gradient passes, and the next layer keeps it anyway."""
 
-    reads_output = True
-
     def forward(self, x: Array) -> Array:
-        return elementwise.apply(positive_part, x)
+        y = activations.relu(x)
+        self.save_for_backward(y)
+        return y
 
     def backward(self, gy: Variable) -> Variable:
-        return WherePositive()(gy, self.output().data)
+        (y,) = self.saved_variables
+        return ReLUGradient()(gy, y.data)
 
 
-class WherePositive(Op):
+class ReLUGradient(Function):
     """g where y > 0, and 0 elsewhere."""
 
-    reads = ((1,),)
-
     def forward(self, g: Array, y: Array) -> Array:
-        xp = array_module(y)
-        return elementwise.apply(lambda y, g, out=None: xp.multiply(g, y > 0, out=out), y, g)
+        self.save_for_backward(y)
+        return activations.relu_gradient(g, y)
 
     def backward(self, gy: Variable) -> Variable:
-        return WherePositive()(gy, self.inputs[1])
+        (y,) = self.saved_variables
+        return ReLUGradient()(gy, y)
 
 
-class LeakyReLU(Op):
+class LeakyReLU(Function):
     """y = x where x > 0, and slope · x elsewhere."""
-
-    reads = ((0,),)
 
     def __init__(self, slope: float) -> None:
         self.slope = float(slope)
 
     def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
         choose = array_module(x).maximum if self.slope <= 1 else array_module(x).minimum
-        return elementwise.apply(lambda x, out=None: choose(x, x * self.slope, out=out), x, chunk=CHUNK)
+        return elementwise.evaluate(lambda x: choose(x, x * self.slope), x)
 
     def backward(self, gy: Variable) -> Variable:
-        passed = WherePositive()(gy, self.inputs[0].data)
+        (x,) = self.saved_variables
+        passed = ReLUGradient()(gy, x.data)
         return fused(lambda gy, passed: passed + (gy - passed) * self.slope, gy, passed)
 
 
-class Sigmoid(Op):
+class Sigmoid(Function):
     """y = 1 / (1 + e⁻ˣ), and ∂y/∂x = y(1 - y)."""
 
-    reads_output = True
-
     def forward(self, x: Array) -> Array:
-        return elementwise.apply(_sigmoid, x, chunk=CHUNK)
+        y = activations.sigmoid(x)
+        self.save_for_backward(y)
+        return y
 
     def backward(self, gy: Variable) -> Variable:
-        return fused(lambda y, gy: gy * sigmoid_slope(y), self.output(), gy)
-
-
-def _sigmoid(x: Array, out: Array | None = None) -> Array:
-    xp = array_module(x)
-    with np.errstate(over="ignore"):  # e⁻ˣ may overflow to ∞, which rightly gives 0
-        denominator = xp.exp(xp.negative(x, out=out), out=out)
-    denominator += 1
-    return xp.divide(1, denominator, out=out)
+        (y,) = self.saved_variables
+        return fused(lambda y, gy: gy * sigmoid_slope(y), y, gy)
 
 
 def sigmoid_slope(y: Any) -> Any:
@@ -87,100 +79,92 @@ def sigmoid_slope(y: Any) -> Any:
     return y * (1 - y) + LEAST_SLOPE
 
 
-class Tanh(Op):
+class Tanh(Function):
     """y = tanh x, and ∂y/∂x = 1 - y²."""
 
-    reads_output = True
-
     def forward(self, x: Array) -> Array:
-        return elementwise.apply(array_module(x).tanh, x)
+        y = elementwise.apply(array_module(x).tanh, x)
+        self.save_for_backward(y)
+        return y
 
     def backward(self, gy: Variable) -> Variable:
-        return fused(lambda y, gy: gy * (1 - y * y), self.output(), gy)
+        (y,) = self.saved_variables
+        return fused(lambda y, gy: gy * (1 - y * y), y, gy)
 
 
-class Softplus(Op):
+class Softplus(Function):
     """y = ln(1 + eˣ), and ∂y/∂x = sigmoid(x)."""
 
-    reads = ((0,),)
-
     def forward(self, x: Array) -> Array:
-        return elementwise.apply(_softplus, x, chunk=CHUNK)
+        self.save_for_backward(x)
+        return activations.softplus(x)
 
     def backward(self, gy: Variable) -> Variable:
-        return gy * sigmoid(self.inputs[0])
+        (x,) = self.saved_variables
+        return gy * sigmoid(x)
 
 
-def _softplus(x: Array, out: Array | None = None) -> Array:
-    xp = array_module(x)
-    small = xp.exp(-xp.abs(x))  # no exponent here can overflow
-    total = 1 + small
-    lost = small - (total - 1)  # by rounding. Adding it back gives log1p, which takes five times as long as log
-    return xp.add(positive_part(x), xp.log(total) + lost, out=out)
-
-
-class Softmax(Op):
+class Softmax(Function):
     """y = eˣ / Σ eˣ, and gx = y · (gy - Σ y·gy)."""
-
-    reads_output = True
 
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
-    def shifted(self, x: Array) -> Array:
-        """x less its largest value: the result is the same, and nothing overflows."""
-        x = sums.for_reducing(x, self.axis)
-        return x - x.max(axis=self.axis, keepdims=True)
-
     def forward(self, x: Array) -> Array:
-        y = array_module(x).exp(self.shifted(x))
-        y /= y.sum(axis=self.axis, keepdims=True)
+        y, _, _ = activations.softmax(x, self.axis)
+        self.save_for_backward(y)
         return y
 
     def backward(self, gy: Variable) -> Variable:
-        y = self.output()
-        weighted = y * gy
-        return weighted - y * weighted.sum(self.axis, keepdims=True)
+        (y,) = self.saved_variables
+        return softmax_gradient(y, gy, self.axis)
+
+
+def softmax_gradient(y: Variable, gy: Variable, axis: int) -> Variable:
+    weighted = y * gy
+    return weighted - y * weighted.sum(axis, keepdims=True)
 
 
 class LogSoftmax(Softmax):
     """y = x - ln Σ eˣ, and gx = gy - eʸ · Σ gy."""
 
     def forward(self, x: Array) -> Array:
-        xp, y = array_module(x), self.shifted(x)
-        y -= xp.log(xp.exp(y).sum(axis=self.axis, keepdims=True))
+        _, largest, total = activations.softmax(x, self.axis)
+        y = x - largest - array_module(x).log(total)
+        self.save_for_backward(y)
         return y
 
     def backward(self, gy: Variable) -> Variable:
-        return gy - exp(self.output()) * gy.sum(self.axis, keepdims=True)
+        (y,) = self.saved_variables
+        return gy - exp(y) * gy.sum(self.axis, keepdims=True)
 
 
 def relu(x: Operand) -> Variable:
-    return ReLU()(x)
+    return ReLU()(*floats(x))
 
 
 def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
-    return LeakyReLU(slope)(x)
+    return LeakyReLU(slope)(*floats(x))
 
 
 def sigmoid(x: Operand) -> Variable:
-    return Sigmoid()(x)
+    return Sigmoid()(*floats(x))
 
 
 def tanh(x: Operand) -> Variable:
-    return Tanh()(x)
+    return Tanh()(*floats(x))
 
 
 def softplus(x: Operand) -> Variable:
-    return Softplus()(x)
+    return Softplus()(*floats(x))
 
 
 def log_softmax(x: Operand, axis: int = 1) -> Variable:
-    return LogSoftmax(axis)(x)
+    return LogSoftmax(axis)(*floats(x))
 
 
 def softmax(x: Operand, axis: int = 1) -> Variable:
-    return Softmax(axis)(x)
+    return Softmax(axis)(*floats(x))
 
 
 def dropout(x: Operand, dropout_ratio: float = 0.5, rng: np.random.Generator | None = None) -> Variable:

@@ -1,74 +1,79 @@
-"""Arithmetic, element by element. Inputs broadcast as in NumPy; the engine sums each gradient back to its shape."""
+"""Arithmetic, element by element. Inputs broadcast as in NumPy; the engine sums each gradient back to its shape.
 
+`apply(f, a, b)` is f(a, b), shared among the cores if the arrays are large.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 from minigrad.backend import Array, array_module
-from minigrad.core import Variable
-from minigrad.functions.op import Op, Operand, fused
-from minigrad.kernels.elementwise import apply
+from minigrad.config import Config
+from minigrad.core import Function, Operand, Variable, as_variable
+from minigrad.functions.dtypes import alike, floats
+from minigrad.kernels.elementwise import apply, evaluate
 
 
-class Add(Op):
-    takes_integers = True
+def fused(formula: Callable[..., Any], *xs: Variable) -> Variable:
+    """`formula(*xs)`, for elementwise arithmetic. With no graph to record, it runs on the bare arrays as one step."""
+    return formula(*xs) if Config.enable_backprop else as_variable(evaluate(formula, *[x.data for x in xs]))
+
+
+class Add(Function):
+    """∂(a + b)/∂a = ∂(a + b)/∂b = 1, so the gradient needs no array, and none is saved."""
 
     def forward(self, a: Array, b: Array) -> Array:
+        self.save_for_backward()
         return apply(array_module(a).add, a, b)
 
     def backward(self, gy: Variable) -> Any:
         return gy, gy
 
 
-class Sub(Op):
-    takes_integers = True
-
+class Sub(Function):
     def forward(self, a: Array, b: Array) -> Array:
+        self.save_for_backward()
         return apply(array_module(a).subtract, a, b)
 
     def backward(self, gy: Variable) -> Any:
         return gy, -gy if self.wants(1) else None
 
 
-class Neg(Op):
-    takes_integers = True
-
+class Neg(Function):
     def forward(self, x: Array) -> Array:
+        self.save_for_backward()
         return apply(array_module(x).negative, x)
 
     def backward(self, gy: Variable) -> Variable:
         return -gy
 
 
-class Mul(Op):
-    """∂(ab)/∂a = b, and ∂(ab)/∂b = a."""
-
-    reads, takes_integers = ((1,), (0,)), True
+class Mul(Function):
+    """∂(ab)/∂a = b, and ∂(ab)/∂b = a. So each is saved only if the other's gradient is wanted."""
 
     def forward(self, a: Array, b: Array) -> Array:
+        self.save_for_backward(a if self.wants(1) else None, b if self.wants(0) else None)
         return apply(array_module(a).multiply, a, b)
 
     def backward(self, gy: Variable) -> Any:
-        a, b = self.inputs
+        a, b = self.saved_variables
         return gy * b if self.wants(0) else None, gy * a if self.wants(1) else None
 
 
-class Div(Op):
+class Div(Function):
     """∂(a/b)/∂a = 1/b, and ∂(a/b)/∂b = -a/b²."""
 
-    reads = ((1,), (0, 1))
-
     def forward(self, a: Array, b: Array) -> Array:
+        self.save_for_backward(a if self.wants(1) else None, b)
         return apply(array_module(a).divide, a, b)
 
     def backward(self, gy: Variable) -> Any:
-        a, b = self.inputs
+        a, b = self.saved_variables
         ga = gy / b
         return ga, -ga * (a / b) if self.wants(1) else None
 
 
-class Pow(Op):
+class Pow(Function):
     """∂xᶜ/∂x = c·xᶜ⁻¹, for a constant c."""
-
-    reads = ((0,),)
 
     def __init__(self, c: float) -> None:
         if isinstance(c, Variable):
@@ -76,129 +81,130 @@ class Pow(Op):
         self.c = float(c)  # a NumPy float64 would make float32 into float64
 
     def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
         return x**self.c
 
     def backward(self, gy: Variable) -> Variable:
-        c = self.c
-        return fused(lambda x, gy: gy * c * x ** (c - 1), self.inputs[0], gy) if c else gy * 0
+        (x,), c = self.saved_variables, self.c
+        return fused(lambda x, gy: gy * c * x ** (c - 1), x, gy) if c else gy * 0
 
 
-class Exp(Op):
+class Exp(Function):
     """∂eˣ/∂x = eˣ."""
 
-    reads_output = True
-
     def forward(self, x: Array) -> Array:
-        return apply(array_module(x).exp, x)
+        y = apply(array_module(x).exp, x)
+        self.save_for_backward(y)
+        return y
 
     def backward(self, gy: Variable) -> Variable:
-        return gy * self.output()
+        (y,) = self.saved_variables
+        return gy * y
 
 
-class Log(Op):
+class Log(Function):
     """∂(ln x)/∂x = 1/x."""
 
-    reads = ((0,),)
-
     def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
         return apply(array_module(x).log, x)
 
     def backward(self, gy: Variable) -> Variable:
-        return gy / self.inputs[0]
+        (x,) = self.saved_variables
+        return gy / x
 
 
-class Sin(Op):
+class Sin(Function):
     """∂(sin x)/∂x = cos x."""
 
-    reads = ((0,),)
-
     def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
         return apply(array_module(x).sin, x)
 
     def backward(self, gy: Variable) -> Variable:
-        return gy * cos(self.inputs[0])
+        (x,) = self.saved_variables
+        return gy * cos(x)
 
 
-class Cos(Op):
+class Cos(Function):
     """∂(cos x)/∂x = -sin x."""
 
-    reads = ((0,),)
-
     def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
         return apply(array_module(x).cos, x)
 
     def backward(self, gy: Variable) -> Variable:
-        return gy * -sin(self.inputs[0])
+        (x,) = self.saved_variables
+        return gy * -sin(x)
 
 
-class Abs(Op):
+class Abs(Function):
     """∂|x|/∂x is the sign of x."""
 
-    reads = ((0,),)
-
     def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
         return apply(array_module(x).abs, x)
 
     def backward(self, gy: Variable) -> Variable:
-        x = self.inputs[0].data
-        return gy * array_module(x).sign(x)
+        (x,) = self.saved_variables
+        return gy * array_module(x.data).sign(x.data)
 
 
-class Extreme(Op):
+class Extreme(Function):
     """The larger or the smaller of a and b. The gradient goes to the one that was chosen, and to a in a tie."""
-
-    reads, reads_output = ((0,), (0,)), True
 
     def __init__(self, largest: bool) -> None:
         self.largest = largest
 
     def forward(self, a: Array, b: Array) -> Array:
         xp = array_module(a)
-        return apply(xp.maximum if self.largest else xp.minimum, a, b)
+        y = apply(xp.maximum if self.largest else xp.minimum, a, b)
+        self.save_for_backward(a, y)
+        return y
 
     def backward(self, gy: Variable) -> Any:
-        chose_a = self.inputs[0].data == self.output().data
+        a, y = self.saved_variables
+        chose_a = a == y
         return gy * chose_a if self.wants(0) else None, gy * ~chose_a if self.wants(1) else None
 
 
-class Clip(Op):
+class Clip(Function):
     """The gradient passes where x is within the bounds."""
-
-    reads = ((0,),)
 
     def __init__(self, low: float, high: float) -> None:
         self.low, self.high = float(low), float(high)
 
     def forward(self, x: Array) -> Array:
-        return apply(lambda x, out=None: x.clip(self.low, self.high, out=out), x)
+        self.save_for_backward(x)
+        return evaluate(lambda x: x.clip(self.low, self.high), x)
 
     def backward(self, gy: Variable) -> Variable:
-        x = self.inputs[0].data
+        (x,) = self.saved_variables
         return gy * ((x >= self.low) & (x <= self.high))
 
 
 def add(a: Operand, b: Operand) -> Variable:
-    return Add()(a, b)
+    return Add()(*alike(a, b))
 
 
 def sub(a: Operand, b: Operand) -> Variable:
-    return Sub()(a, b)
+    return Sub()(*alike(a, b))
 
 
 def neg(x: Operand) -> Variable:
-    return Neg()(x)
+    return Neg()(*alike(x))
 
 
 def mul(a: Operand, b: Operand) -> Variable:
-    return Mul()(a, b)
+    return Mul()(*alike(a, b))
 
 
 def div(a: Operand, b: Operand) -> Variable:
-    return Div()(a, b)
+    return Div()(*floats(a, b))
 
 
 def pow(x: Operand, c: float) -> Variable:
-    return Pow(c)(x)
+    return Pow(c)(*floats(x))
 
 
 def sqrt(x: Operand) -> Variable:
@@ -206,32 +212,32 @@ def sqrt(x: Operand) -> Variable:
 
 
 def exp(x: Operand) -> Variable:
-    return Exp()(x)
+    return Exp()(*floats(x))
 
 
 def log(x: Operand) -> Variable:
-    return Log()(x)
+    return Log()(*floats(x))
 
 
 def sin(x: Operand) -> Variable:
-    return Sin()(x)
+    return Sin()(*floats(x))
 
 
 def cos(x: Operand) -> Variable:
-    return Cos()(x)
+    return Cos()(*floats(x))
 
 
 def abs(x: Operand) -> Variable:
-    return Abs()(x)
+    return Abs()(*floats(x))
 
 
 def maximum(a: Operand, b: Operand) -> Variable:
-    return Extreme(largest=True)(a, b)
+    return Extreme(largest=True)(*floats(a, b))
 
 
 def minimum(a: Operand, b: Operand) -> Variable:
-    return Extreme(largest=False)(a, b)
+    return Extreme(largest=False)(*floats(a, b))
 
 
 def clip(x: Operand, x_min: float, x_max: float) -> Variable:
-    return Clip(x_min, x_max)(x)
+    return Clip(x_min, x_max)(*floats(x))

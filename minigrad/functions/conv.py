@@ -7,62 +7,63 @@ of any one of these ops are the other two, and convolution can be differentiated
 from typing import Any
 
 from minigrad.backend import Array
-from minigrad.config import Config
-from minigrad.core import Variable, as_variable
-from minigrad.functions.op import Op, Operand
+from minigrad.core import Operand, Variable, as_variable
+from minigrad.functions.dtypes import floats
+from minigrad.functions.pool import WindowFunction
 from minigrad.kernels.selector import conv_kernel
 from minigrad.kernels.windows import Pair, Window, pair
 
 
-class Conv2d(Op):
-    reads = ((1,), (0,))
-
-    def __init__(self, window: Window) -> None:
-        self.window = window
-
+class Conv2d(WindowFunction):
     def forward(self, x: Array, W: Array, b: Array | None = None) -> Array:
-        return conv_kernel(x, W.shape[1], self.window).output(x, W, b, self.window)
+        self.save_for_backward(x if self.wants(1) else None, W if self.wants(0) else None)
+        return _kernel(x, W, self.window).output(x, W, b, self.window)
 
     def backward(self, gy: Variable) -> Any:
-        x, W, *bias = self.inputs
-        gb = gy.sum((0, 2, 3)) if bias and self.wants(2) else None
-        if self.wants(0) and self.wants(1) and not Config.enable_backprop:
-            kernel = conv_kernel(x.data, W.shape[1], self.window)
-            if hasattr(kernel, "gradients"):  # with no graph to record, a kernel may make both at once
-                return *kernel.gradients(x.data, W.data, gy.data, self.window), gb
-        gW = ConvFilterGradient(self.window)(x, gy) if self.wants(1) else None
-        gx = ConvInputGradient(self.window, self.input_shape()[2:])(gy, W) if self.wants(0) else None
-        return gx, gW, gb
+        x, W = self.saved_variables
+        gb = gy.sum((0, 2, 3)) if self.wants(2) else None
+        if self.wants(0) and self.wants(1):
+            return *ConvGradients(self.window, self.size)(x, W, gy), gb
+        gx = ConvInputGradient(self.window, self.size)(gy, W) if self.wants(0) else None
+        return gx, ConvFilterGradient(self.window, self.size)(x, gy) if self.wants(1) else None, gb
 
 
-class ConvInputGradient(Op):
-    reads = ((1,), (0,))
-
-    def __init__(self, window: Window, image: Any) -> None:
-        self.window, self.image = window, image
-
+class ConvInputGradient(WindowFunction):
     def forward(self, gy: Array, W: Array) -> Array:
-        return conv_kernel(gy, W.shape[1], self.window).input_gradient(gy, W, self.image, self.window)
+        self.save_for_backward(gy if self.wants(1) else None, W if self.wants(0) else None)
+        return _kernel(gy, W, self.window).input_gradient(gy, W, self.size, self.window)
 
     def backward(self, ggx: Variable) -> Any:
-        gy, W = self.inputs
-        ggy = Conv2d(self.window)(ggx, W) if self.wants(0) else None
-        return ggy, ConvFilterGradient(self.window)(ggx, gy) if self.wants(1) else None
+        gy, W = self.saved_variables
+        ggy = Conv2d(self.window, self.size)(ggx, W) if self.wants(0) else None
+        return ggy, ConvFilterGradient(self.window, self.size)(ggx, gy) if self.wants(1) else None
 
 
-class ConvFilterGradient(Op):
-    reads = ((1,), (0,))
-
-    def __init__(self, window: Window) -> None:
-        self.window = window
-
+class ConvFilterGradient(WindowFunction):
     def forward(self, x: Array, gy: Array) -> Array:
-        return conv_kernel(x, x.shape[1], self.window).filter_gradient(x, gy, self.window)
+        self.save_for_backward(x if self.wants(1) else None, gy if self.wants(0) else None)
+        return _kernel(gy, x, self.window).filter_gradient(x, gy, self.window)
 
     def backward(self, ggW: Variable) -> Any:
-        x, gy = self.inputs
-        gx = ConvInputGradient(self.window, self.input_shape()[2:])(gy, ggW) if self.wants(0) else None
-        return gx, Conv2d(self.window)(x, ggW) if self.wants(1) else None
+        x, gy = self.saved_variables
+        gx = ConvInputGradient(self.window, self.size)(gy, ggW) if self.wants(0) else None
+        return gx, Conv2d(self.window, self.size)(x, ggW) if self.wants(1) else None
+
+
+class ConvGradients(WindowFunction):
+    """The two ops above as one step with two outputs, since a kernel can share work between them."""
+
+    def forward(self, x: Array, W: Array, gy: Array) -> tuple[Array, Array]:
+        return _kernel(gy, W, self.window).gradients(x, W, gy, self.window)
+
+    def backward(self, ggx: Variable, ggW: Variable) -> Any:
+        (x, W, gy), options = self.inputs, (self.window, self.size)
+        return *ConvGradients(*options)(ggx, ggW, gy), Conv2d(*options)(ggx, W) + Conv2d(*options)(x, ggW)
+
+
+def _kernel(images: Array, other: Array, window: Window) -> Any:
+    """`other` is the filters or the input: both have the input's channels on axis 1."""
+    return conv_kernel(images if other.size else other, other.shape[1], window)
 
 
 def conv2d(
@@ -78,8 +79,8 @@ def conv2d(
     if len(images) != 4 or len(filters) != 4 or images[1] != filters[1]:
         raise ValueError(f"conv2d needs images (N, C, H, W) and filters (K, C, kh, kw), not {images} and {filters}")
     _check_bias(b, filters[0])
-    op = Conv2d(Window(filters[2:], pair(stride), pair(pad), pair(dilation)))
-    return op(x, W) if b is None else op(x, W, b)
+    op = Conv2d(Window(filters[2:], pair(stride), pair(pad), pair(dilation)), images[2:])
+    return op(*(floats(x, W) if b is None else floats(x, W, b)))
 
 
 def deconv2d(
@@ -104,8 +105,8 @@ def deconv2d(
     size = (smallest[0], smallest[1]) if outsize is None else pair(outsize)
     if min(size) < 1 or window.positions(size) != images[2:]:
         raise ValueError(f"deconv2d cannot make images of size {size} from {images[2:]} with {window}")
-    y = ConvInputGradient(window, size)(x, W)
-    return y if b is None else y + (b if isinstance(b, Variable) else as_variable(b).data).reshape(-1, 1, 1)
+    y = ConvInputGradient(window, size)(*floats(x, W))
+    return y if b is None else y + (b if isinstance(b, Variable) else as_variable(b).data).reshape(filters[1], 1, 1)
 
 
 def _check_bias(b: Operand | None, channels: int) -> None:

@@ -6,109 +6,127 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.backend import Array, array_module
-from minigrad.config import Config
-from minigrad.core import Variable, as_variable
-from minigrad.functions.activation import Softmax, Softplus, sigmoid, sigmoid_slope, softmax
-from minigrad.functions.arithmetic import clip, log, maximum
-from minigrad.functions.op import Op, Operand, fused
-from minigrad.kernels import elementwise, sums
+from minigrad.core import Function, Operand, Variable, as_variable
+from minigrad.functions.activation import sigmoid, sigmoid_slope, softmax, softmax_gradient
+from minigrad.functions.arithmetic import clip, fused, log, maximum
+from minigrad.functions.dtypes import floats
+from minigrad.functions.shape import checked_ids
+from minigrad.kernels import activations, elementwise
 
 
-class BinaryCrossEntropy(Op):
+class BinaryCrossEntropy(Function):
     """y = -t ln p - (1 - t) ln(1 - p), and ∂y/∂p = (p - t) / (p(1 - p)).
 
     The logarithms are kept finite, but that does not flatten the gradient, as clipping p would.
     """
 
-    reads = ((0, 1), (0,))
-
     def forward(self, p: Array, t: Array) -> Array:
+        self.save_for_backward(p, t if self.wants(0) else None)
         xp, tiny = array_module(p), np.finfo(p.dtype).tiny
         return -t * xp.log(xp.maximum(p, tiny)) - (1 - t) * xp.log(xp.maximum(1 - p, tiny))
 
     def backward(self, gy: Variable) -> Any:
-        p, t = self.inputs
+        p, t = self.saved_variables
         tiny = float(np.finfo(p.dtype).tiny)
         gp = fused(lambda p, t, gy: gy * (p - t) / sigmoid_slope(p), p, t, gy) if self.wants(0) else None
         return gp, gy * (log(maximum(1 - p, tiny)) - log(maximum(p, tiny))) if self.wants(1) else None
 
 
-class SoftmaxCrossEntropy(Op):
+class SoftmaxCrossEntropy(Function):
     """y = -Σ ln p[t] / N, where p = softmax(x). ∂y/∂x is the error, p - one_hot(t), over N."""
-
-    reads = ((0,),)
 
     def __init__(self, labels: Array) -> None:
         self.labels = labels
 
     def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
         xp, self.count = array_module(x), max(1, len(x))
-        shifted, places = Softmax(1).shifted(x), (xp.arange(len(x)), self.labels)
-        chosen, p = shifted[places], xp.exp(shifted, out=shifted)
-        total = p.sum(axis=1)
-        p /= total[:, None]
-        p[places] -= 1
-        self.error = p
-        return (xp.log(total) - chosen).sum() / self.count
+        places = xp.arange(len(x)), self.labels
+        self.error, largest, total = activations.softmax(x, axis=1)
+        self.error[places] -= 1
+        return (xp.log(total[:, 0]) + (largest[:, 0] - x[places])).sum() / self.count
 
     def backward(self, gy: Variable) -> Variable:
-        if not Config.enable_backprop:
-            return as_variable(self.error * (gy.data / self.count))
-        p = softmax(self.inputs[0])
-        return (p - (p.data - self.error)) * (gy / self.count)  # the same, with p as a step of the graph
+        (x,) = self.saved_variables
+        return SoftmaxError(self.error)(x) * (gy / self.count)
 
 
-class SigmoidCrossEntropy(Op):
+class SoftmaxError(Function):
+    """The error that `SoftmaxCrossEntropy` found, as a function of x. Its gradient is softmax's."""
+
+    def __init__(self, error: Array) -> None:
+        self.error = error
+
+    def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
+        return self.error
+
+    def backward(self, gy: Variable) -> Variable:
+        (x,) = self.saved_variables
+        return softmax_gradient(softmax(x), gy, axis=1)
+
+
+class SigmoidCrossEntropy(Function):
     """y = ln(1 + eˣ) - t·x, with ∂y/∂x = sigmoid(x) - t and ∂y/∂t = -x."""
 
-    reads = ((0, 1), (0,))
-
     def forward(self, x: Array, t: Array) -> Array:
-        return elementwise.evaluate(lambda x, t: Softplus().forward(x) - x * t, x, t)
+        self.save_for_backward(x, t if self.wants(0) else None)
+        return elementwise.evaluate(lambda x, t: activations.softplus(x) - x * t, x, t)
 
     def backward(self, gy: Variable) -> Any:
-        x, t = self.inputs
+        x, t = self.saved_variables
         gx = fused(lambda p, t, gy: (p - t) * gy, sigmoid(x), t, gy) if self.wants(0) else None
         return gx, -gy * x if self.wants(1) else None
 
 
-class SumOfSquares(Op):
+class SumOfSquares(Function):
     """y = Σ x², and ∂y/∂x = 2x."""
 
-    reads = ((0,),)
-
     def forward(self, x: Array) -> Array:
-        return sums.sum_of_squares(x)
+        self.save_for_backward(x)
+        return elementwise.dot(x, x)
 
     def backward(self, gy: Variable) -> Variable:
-        return self.inputs[0] * (gy + gy)
+        (x,) = self.saved_variables
+        return x * (gy + gy)
 
 
-class SmoothL1(Op):
+class SmoothL1(Function):
     """With c = clip(x, -beta, beta): y = Σ c·(x - c/2) / beta, and ∂y/∂x = c / beta."""
-
-    reads = ((0,),)
 
     def __init__(self, beta: float) -> None:
         self.beta = float(beta)
 
     def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
         c = x.clip(-self.beta, self.beta)
-        return (sums.dot(c, x) - sums.dot(c, c) / 2) / self.beta
+        return (elementwise.dot(c, x) - elementwise.dot(c, c) / 2) / self.beta
 
     def backward(self, gy: Variable) -> Variable:
-        return clip(self.inputs[0], -self.beta, self.beta) * (gy / self.beta)
+        (x,) = self.saved_variables
+        return clip(x, -self.beta, self.beta) * (gy / self.beta)
 
 
-def _matched(x: Operand, t: Any) -> tuple[Variable, Any]:
-    """A prediction and its target in one shape. (N, 1) against (N,) would otherwise broadcast to (N, N) unnoticed."""
-    x, t = as_variable(x), np.asarray(t) if isinstance(t, list | tuple) else t
-    shape = as_variable(t).shape
-    if shape in (x.shape, ()):
-        return x, t
-    if [size for size in shape if size != 1] != [size for size in x.shape if size != 1]:
-        raise ValueError(f"a prediction of shape {x.shape} cannot be compared with a target of shape {shape}")
-    return x, t.reshape(x.shape)
+def _matched(x: Operand, t: Any) -> tuple[Variable, Variable]:
+    """A prediction and its target, in one shape and as floats: in bytes, 10 - 30 would be 236."""
+    x, t = map(as_variable, floats(as_variable(x), t))
+    if t.shape != () and (t := _aligned(t, x)).shape != x.shape:
+        raise ValueError(f"a prediction of shape {x.shape} cannot be compared with a target of shape {t.shape}")
+    return x, t
+
+
+def _aligned(t: Any, x: Variable) -> Any:
+    """t in x's shape, if they differ only in axes of length 1. (N, 1) with (N,) would broadcast to (N, N) unnoticed."""
+    same_axes = [size for size in t.shape if size != 1] == [size for size in x.shape if size != 1]
+    return t.reshape(x.shape) if same_axes and t.shape != x.shape else t
+
+
+def _weighted(losses: Variable, weight: Operand) -> Variable:
+    losses, weights = floats(losses, weight)
+    weighted = losses * _aligned(weights, losses)
+    if weighted.shape != losses.shape:
+        raise ValueError(f"a weight of shape {weights.shape} does not fit predictions of shape {losses.shape}")
+    return weighted
 
 
 def _per_sample(losses: Variable) -> Variable:
@@ -147,7 +165,8 @@ def sigmoid_focal_loss(
     """Binary cross-entropy from logits, weighted by |t - sigmoid(x)|^gamma so that easy cases count for little.
 
     For targets of 0 and 1 this is the focal loss (Lin et al., 2017); for those between, the quality focal loss
-    (Li et al., 2020). `alpha` weights the positives, and 1 - alpha the negatives. `weight` scales each element.
+    (Li et al., 2020). `alpha` weights the positives, and 1 - alpha the negatives. `weight` scales each element:
+    it has x's shape, or broadcasts to it.
     """
     x, t = _matched(x, t)
     losses = SigmoidCrossEntropy()(x, t)
@@ -157,7 +176,7 @@ def sigmoid_focal_loss(
         losses = losses * (error**2 if gamma == 2 else (error * error + 1e-24) ** (gamma / 2))
     if alpha is not None:
         losses = losses * (alpha * t + (1 - alpha) * (1 - t))
-    return _per_sample(losses if weight is None else losses * weight)
+    return _per_sample(losses if weight is None else _weighted(losses, weight))
 
 
 def softmax_cross_entropy(x: Operand, t: Operand) -> Variable:
@@ -165,12 +184,9 @@ def softmax_cross_entropy(x: Operand, t: Operand) -> Variable:
     x, labels = as_variable(x), as_variable(t).data.ravel()
     if x.ndim != 2 or len(labels) != len(x) or labels.dtype.kind not in "iu":
         raise ValueError(f"expected logits (N, classes) and N integers, not {x.shape} and {len(labels)} {labels.dtype}")
-    # On a GPU, looking at the labels would mean waiting for it.
-    if not backend.on_gpu(labels) and len(labels) and not 0 <= labels.min() <= labels.max() < x.shape[1]:
-        raise ValueError(f"class numbers must be from 0 to {x.shape[1] - 1}, not {labels.min()} to {labels.max()}")
     if backend.on_gpu(labels):
         array_module(x.data, labels)  # raises if the logits are on the CPU
-    return SoftmaxCrossEntropy(labels.copy())(x)
+    return SoftmaxCrossEntropy(checked_ids(labels, x.shape[1], "class numbers").copy())(*floats(x))
 
 
 def accuracy(y: Operand, t: Operand) -> Variable:

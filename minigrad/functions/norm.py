@@ -4,30 +4,29 @@ from typing import Any
 
 from minigrad.backend import Array, array_module
 from minigrad.config import Config
-from minigrad.core import Variable, as_variable
-from minigrad.functions.op import Op, Operand
+from minigrad.core import Function, Operand, Variable, as_variable
+from minigrad.functions.dtypes import floats
 from minigrad.kernels.selector import channel_kernel
 
 
-class BatchNorm(Op):
+class BatchNorm(Function):
     """y = gamma · x̂ + beta, where x̂ = (x - mean) / σ, with the mean and σ = √(variance + eps) of each channel.
 
     Over a channel's n values: g_beta = Σ gy, g_gamma = Σ gy · x̂, and gx = gamma/σ · (gy - g_beta/n - x̂ · g_gamma/n).
     """
 
-    reads = ((0, 1), (0, 1), (0, 1))
-
     def __init__(self, eps: float) -> None:
         self.eps = eps
 
     def forward(self, x: Array, gamma: Array, beta: Array) -> Array:
+        self.save_for_backward(x, gamma)
         self.mean, self.variance = channel_kernel(x).moments(x)
         return channel_kernel(x).affine(x, *norm_as_affine(gamma, beta, self.mean, self.variance, self.eps))
 
     def backward(self, gy: Variable) -> Any:
-        x, gamma, _ = self.inputs
+        x, gamma = self.saved_variables
         n = x.size // x.shape[1]
-        mean, variance = _moments(x) if Config.enable_backprop else (self.mean, self.variance)
+        mean, variance = Moments(self.mean, self.variance)(x)
         sigma = (variance + self.eps) ** 0.5
         g_beta = _channel_sum(gy)
         g_gamma = (ChannelDot()(gy, x) - mean * g_beta) / sigma
@@ -36,53 +35,58 @@ class BatchNorm(Op):
         return ChannelAffine()(gy, scale, scale * g_beta / -n - slope * mean, x, slope), g_gamma, g_beta
 
 
-def _moments(x: Variable) -> tuple[Variable, Variable]:
-    """The mean and the variance as steps of a graph, for a gradient that will be differentiated again."""
-    n = x.size // x.shape[1]
-    mean = _channel_sum(x) / n
-    deviation = x - mean.reshape(-1, *[1] * (x.ndim - 2))
-    return mean, ChannelDot()(deviation, deviation) / n
+class Moments(Function):
+    """The mean and variance that `BatchNorm` measured, as functions of x, with slopes 1/n and 2(x - mean)/n."""
+
+    def __init__(self, mean: Array, variance: Array) -> None:
+        self.mean, self.variance = mean, variance
+
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        self.save_for_backward(x, self.mean)
+        return self.mean, self.variance
+
+    def backward(self, g_mean: Variable, g_variance: Variable) -> Variable:
+        x, mean = self.saved_variables
+        return ChannelAffine()(x, 2 * g_variance, g_mean - 2 * g_variance * mean) / (x.size // x.shape[1])
 
 
 def _channel_sum(x: Variable) -> Variable:
     return x.sum((0, *range(2, x.ndim)))
 
 
-class ChannelAffine(Op):
+class ChannelAffine(Function):
     """y = x · scale + shift, with one scale and one shift a channel. A second term, x2 · scale2, may follow."""
 
-    reads: tuple[tuple[int, ...], ...] = ((1,), (0,), (), (4,), (3,))
-
-    def forward(self, x: Array, scale: Array, *more: Array) -> Array:
-        return channel_kernel(x).affine(x, scale, *more)
+    def forward(self, x: Array, scale: Array, shift: Array | None = None, *second: Array) -> Array:
+        self.save_for_backward(x if self.wants(1) else None, scale if self.wants(0) else None, *second)
+        return channel_kernel(x).affine(x, scale, shift, *second)
 
     def backward(self, gy: Variable) -> Any:
-        def gradient(index: int) -> Variable:
-            if index == 2:
-                return _channel_sum(gy)
-            op = ChannelAffine() if index in (0, 3) else ChannelDot()
-            return op(gy, self.inputs[self.reads[index][0]])
+        x, scale, *second = self.saved_variables
+        gx = ChannelAffine()(gy, scale) if self.wants(0) else None
+        gradients = [gx, ChannelDot()(gy, x) if self.wants(1) else None, _channel_sum(gy) if self.wants(2) else None]
+        if second:
+            x2, scale2 = second
+            gradients += [ChannelAffine()(gy, scale2), ChannelDot()(gy, x2)]
+        return gradients
 
-        return [gradient(index) if self.wants(index) else None for index in range(len(self.inputs))]
 
-
-class ChannelDot(Op):
+class ChannelDot(Function):
     """y = Σ a · b over each channel."""
 
-    reads = ((1,), (0,))
-
     def forward(self, a: Array, b: Array) -> Array:
+        self.save_for_backward(a if self.wants(1) else None, b if self.wants(0) else None)
         return channel_kernel(a).dot(a, b)
 
     def backward(self, gy: Variable) -> Any:
-        a, b = self.inputs
+        a, b = self.saved_variables
         return ChannelAffine()(b, gy) if self.wants(0) else None, ChannelAffine()(a, gy) if self.wants(1) else None
 
 
 def channel_affine(x: Operand, scale: Operand, shift: Operand) -> Variable:
     """x (N, C, ...) · scale (C,) + shift (C,)."""
     _check_shapes(x, scale, shift)
-    return ChannelAffine()(x, scale, shift)
+    return ChannelAffine()(*floats(x, scale, shift))
 
 
 def _check_shapes(x: Operand, scale: Operand, shift: Operand) -> None:
@@ -111,7 +115,7 @@ def batch_norm(
     array_module(as_variable(x).data, mean, var)  # raises if they are on different devices
     _check_shapes(x, gamma, beta)
     op = BatchNorm(float(eps))
-    y, n = op(x, gamma, beta), as_variable(x).size // len(mean)
+    y, n = op(*floats(x, gamma, beta)), as_variable(x).size // len(mean)
     mean += (1 - decay) * (op.mean - mean)
     var += (1 - decay) * (op.variance * (n / max(n - 1, 1)) - var)  # n/(n - 1) makes the estimate unbiased
     return y

@@ -3,63 +3,67 @@
 from typing import Any
 
 from minigrad.backend import Array
-from minigrad.core import Variable, as_variable
-from minigrad.functions.op import Op, Operand
+from minigrad.core import Function, Operand, Variable, as_variable
+from minigrad.functions.dtypes import floats
+from minigrad.kernels import plain
 from minigrad.kernels.selector import pool_kernel
 from minigrad.kernels.windows import Pair, Window, pair
 
 
-class WindowOp(Op):
+class WindowFunction(Function):
     def __init__(self, window: Window, size: Any = None) -> None:
-        self.window, self.size = window, size  # of the output, where the window does not settle it
+        self.window, self.size = window, size  # of the larger image, which the window alone does not settle
 
 
-class MaxPool(WindowOp):
+class MaxPool(WindowFunction):
     """A window's gradient goes to its largest pixel, which is found again from the input and the output."""
 
-    reads, reads_output = ((0,),), True
-
     def forward(self, x: Array) -> Array:
-        return pool_kernel(x).maximum(x, self.window)
+        y = pool_kernel(x).max_pool(x, self.window)
+        self.save_for_backward(x, y)
+        return y
 
     def backward(self, gy: Variable) -> Variable:
-        return ToWinners(self.window)(gy, self.inputs[0].data, self.output().data)
+        x, y = self.saved_variables
+        return MaxPoolGradient(self.window)(gy, x.data, y.data)
 
 
-class ToWinners(WindowOp):
-    reads = ((1, 2),)
+class MaxPoolGradient(WindowFunction):
+    def forward(self, g: Array, x: Array, y: Array) -> Array:
+        self.save_for_backward(x, y)
+        return pool_kernel(x).max_pool_gradient(g, x, y, self.window)
 
+    def backward(self, gy: Variable) -> Variable:
+        return TakeAtArgmax(self.window)(gy, *self.saved_variables)
+
+
+class TakeAtArgmax(WindowFunction):
     def forward(self, values: Array, x: Array, y: Array) -> Array:
-        return pool_kernel(x).to_winners(values, x, y, self.window)
+        self.save_for_backward(x, y)
+        return plain.take_at_argmax(values, x, y, self.window)
 
     def backward(self, gy: Variable) -> Variable:
-        return FromWinners(self.window)(gy, *self.inputs[1:])
+        return MaxPoolGradient(self.window)(gy, *self.saved_variables)
 
 
-class FromWinners(WindowOp):
-    reads = ((1, 2),)
-
-    def forward(self, values: Array, x: Array, y: Array) -> Array:
-        return pool_kernel(x).from_winners(values, x, y, self.window)
-
-    def backward(self, gy: Variable) -> Variable:
-        return ToWinners(self.window)(gy, *self.inputs[1:])
-
-
-class SumPool(WindowOp):
+class SumPool(WindowFunction):
     def forward(self, x: Array) -> Array:
-        return pool_kernel(x).total(x, self.size, self.window)
+        self.save_for_backward()
+        return pool_kernel(x).sum_pool(x, self.window)
 
     def backward(self, gy: Variable) -> Variable:
-        return Spread(self.window, self.input_shape()[2:])(gy)
+        return Upsample(self.window, self.size)(gy)
 
 
-class Spread(WindowOp):
+class Upsample(WindowFunction):
+    """Each value is added to all the pixels of its window."""
+
     def forward(self, x: Array) -> Array:
-        return pool_kernel(x).spread(x, self.size, self.window)
+        self.save_for_backward()
+        return pool_kernel(x).upsample(x, self.size, self.window)
 
     def backward(self, gy: Variable) -> Variable:
-        return SumPool(self.window, self.input_shape()[2:])(gy)
+        return SumPool(self.window, self.size)(gy)
 
 
 def _image_size(x: Operand) -> Pair:
@@ -75,13 +79,13 @@ def pooling(x: Operand, kernel_size: int | Pair, stride: int | Pair = 1, pad: in
     window.positions(_image_size(x))
     if any(margin >= size for margin, size in zip(window.pad, window.size)):
         raise ValueError(f"with pad={pad}, a window of {kernel_size} can hold nothing but padding")
-    return MaxPool(window)(x)
+    return MaxPool(window)(*floats(x))
 
 
 def average_pooling(x: Operand, kernel_size: int | Pair, stride: int | Pair = 1, pad: int | Pair = 0) -> Variable:
     """The mean of each window. The padding counts as zeros."""
     window = Window(pair(kernel_size), pair(stride), pair(pad))
-    return SumPool(window, window.positions(_image_size(x)))(x) / (window.size[0] * window.size[1])
+    return SumPool(window, _image_size(x))(*floats(x)) / (window.size[0] * window.size[1])
 
 
 def upsample(x: Operand, scale: int | Pair = 2) -> Variable:
@@ -89,4 +93,4 @@ def upsample(x: Operand, scale: int | Pair = 2) -> Variable:
     (height, width), (down, across) = _image_size(x), pair(scale)
     if min(down, across) < 1:
         raise ValueError(f"upsample needs a positive scale, not {scale}")
-    return Spread(Window((down, across), (down, across)), (height * down, width * across))(x)
+    return Upsample(Window((down, across), (down, across)), (height * down, width * across))(*floats(x))

@@ -2,69 +2,59 @@
 
 import math
 from functools import cache
+from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.backend import Array
-from minigrad.core import Variable, as_variable
-from minigrad.functions.op import Op, Operand
+from minigrad.core import Function, Operand, Variable, as_variable
+from minigrad.functions.dtypes import alike, floats
 from minigrad.functions.shape import broadcast_to
-from minigrad.kernels import sums
+from minigrad.kernels.elementwise import for_reducing
 from minigrad.kernels.selector import sum_kernel
 
 Axis = int | tuple[int, ...] | None
 
 
-class Reduction(Op):
-    takes_integers = True
-
-    def __init__(self, axis: Axis, keepdims: bool) -> None:
-        self.axis, self.keepdims = tuple(axis) if isinstance(axis, list) else axis, keepdims
-
-    def forward(self, x: Array) -> Array:
-        self.axes, self.shape = _axes(self.axis, x.ndim), x.shape
-        y = self.reduce(x, self.axes)
-        return y.reshape(self.kept_shape) if self.keepdims else y
+class Reduction(Function):
+    def __init__(self, x: Operand, axis: Axis, keepdims: bool) -> None:
+        self.input_shape = as_variable(x).shape
+        self.keepdims: Any = keepdims
+        self.axes = _axes(tuple(axis) if isinstance(axis, list) else axis, len(self.input_shape))
 
     @property
     def kept_shape(self) -> tuple[int, ...]:
-        return tuple([1 if axis in self.axes else size for axis, size in enumerate(self.shape)])
-
-    def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        raise NotImplementedError
+        """The input's shape, with a length of 1 for each axis that is reduced."""
+        return tuple([1 if axis in self.axes else size for axis, size in enumerate(self.input_shape)])
 
 
 class Sum(Reduction):
     """Each term of a sum gets the sum's gradient."""
 
-    def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return sum_kernel(x).total(x, axes)
+    def forward(self, x: Array) -> Array:
+        self.save_for_backward()
+        y = sum_kernel(x).total(x, self.axes)
+        return y.reshape(self.kept_shape) if self.keepdims else y
 
     def backward(self, gy: Variable) -> Variable:
-        return broadcast_to(gy.reshape(self.kept_shape), self.input_shape())
+        return broadcast_to(gy.reshape(self.kept_shape), self.input_shape)
 
 
 class Max(Reduction):
     """The gradient goes to the largest element. Ties share it equally."""
 
-    reads, reads_output = ((0,),), True
-
-    def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return _arranged(x, axes).max(axis=axes)
+    def forward(self, x: Array) -> Array:
+        return for_reducing(x, *self.axes).max(axis=self.axes, keepdims=self.keepdims)
 
     def backward(self, gy: Variable) -> Variable:
-        x = _arranged(self.inputs[0].data, self.axes)
-        chosen = (x == self.output().data.reshape(self.kept_shape)).astype(gy.dtype)
+        (x,), y = self.inputs, self.output()
+        chosen = (for_reducing(x.data, *self.axes) == y.data.reshape(self.kept_shape)).astype(gy.dtype)
         return chosen * (gy.reshape(self.kept_shape) / chosen.sum(axis=self.axes, keepdims=True))
 
 
 class Min(Max):
-    def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return _arranged(x, axes).min(axis=axes)
-
-
-def _arranged(x: Array, axes: tuple[int, ...]) -> Array:
-    return sums.for_reducing(x, axes[0]) if len(axes) == 1 else x
+    def forward(self, x: Array) -> Array:
+        return for_reducing(x, *self.axes).min(axis=self.axes, keepdims=self.keepdims)
 
 
 @cache
@@ -73,20 +63,20 @@ def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:
 
 
 def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
-    return Sum(axis, keepdims)(x)
+    return Sum(x, axis, keepdims)(*alike(x))
 
 
 def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
-    shape, op = as_variable(x).shape, Sum(axis, keepdims)
-    return op(x) / math.prod(shape[i] for i in _axes(op.axis, len(shape)))
+    op = Sum(x, axis, keepdims)
+    return op(*floats(x)) / math.prod(op.input_shape[axis] for axis in op.axes)
 
 
 def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
-    return Max(axis, keepdims)(x)
+    return Max(x, axis, keepdims)(*alike(x))
 
 
 def min(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
-    return Min(axis, keepdims)(x)
+    return Min(x, axis, keepdims)(*alike(x))
 
 
 def sum_to(x: Operand, shape: tuple[int, ...]) -> Variable:

@@ -10,92 +10,84 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad import backend
 from minigrad.backend import Array, array_module
-from minigrad.core import Variable, as_variable
-from minigrad.functions.op import Op, Operand
+from minigrad.core import Function, Operand, Variable, as_variable
+from minigrad.functions.dtypes import alike
 from minigrad.kernels import elementwise
 
 
-class Reshape(Op):
-    takes_integers = True
-
+class Reshape(Function):
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = shape
 
     def forward(self, x: Array) -> Array:
+        self.save_for_backward()
+        self.input_shape = x.shape
         return x.reshape(self.shape)
 
     def backward(self, gy: Variable) -> Variable:
-        return reshape(gy, self.input_shape())
+        return reshape(gy, self.input_shape)
 
 
-class Transpose(Op):
-    takes_integers = True
-
+class Transpose(Function):
     def __init__(self, axes: Sequence[int]) -> None:
         self.axes = axes
 
     def forward(self, x: Array) -> Array:
+        self.save_for_backward()
         return x.transpose(self.axes)
 
     def backward(self, gy: Variable) -> Variable:
         return transpose(gy, np.argsort([axis % gy.ndim for axis in self.axes]).tolist())
 
 
-class BroadcastTo(Op):
-    takes_integers = True
-
+class BroadcastTo(Function):
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = shape
 
     def forward(self, x: Array) -> Array:
+        self.save_for_backward()
         return array_module(x).broadcast_to(x, self.shape)
 
     def backward(self, gy: Variable) -> Variable:
         return gy  # the engine sums it to the input's shape
 
 
-class GetItem(Op):
-    takes_integers = True
-
+class GetItem(Function):
     def __init__(self, index: tuple[Any, ...]) -> None:
         self.index = index
 
     def forward(self, x: Array) -> Array:
-        self.order = elementwise.memory_order(x)
+        self.save_for_backward()
+        self.input_shape, self.order = x.shape, elementwise.memory_order(x)
         array_module(x, *filter(backend.on_gpu, self.index))  # raises for a GPU's index into a CPU's array
+        if backend.on_gpu(x):  # CuPy would wrap an index array around, so NumPy tries it, on an array of no bytes
+            np.empty(x.shape, [])[tuple(backend.to_cpu(part) if backend.on_gpu(part) else part for part in self.index)]
         return x[self.index]
 
     def backward(self, gy: Variable) -> Variable:
-        return AddAt(self.index, self.input_shape(), self.order)(gy)
+        return AddAt(self.index, self.input_shape, self.order)(gy)
 
 
-class AddAt(Op):
+class AddAt(Function):
     """Zeros, with the input added at `index`. An element that is picked twice gets both gradients."""
-
-    takes_integers = True
 
     def __init__(self, index: tuple[Any, ...], shape: Sequence[int], order: Sequence[int]) -> None:
         self.index, self.shape, self.order = index, shape, order
 
     def forward(self, values: Array) -> Array:
-        y = elementwise.zeros(self.shape, values, self.order)
-        if all(part is None or part is Ellipsis or isinstance(part, int | slice) for part in self.index):
-            y[self.index] = values  # slices cannot repeat an element, and assigning is much quicker
-        else:
-            array_module(values).add.at(y, self.index, values)
-        return y
+        self.save_for_backward()
+        return elementwise.add_at(values, self.index, self.shape, self.order)
 
     def backward(self, gy: Variable) -> Variable:
         return gy[self.index]
 
 
-class Concat(Op):
-    takes_integers = True
-
+class Concat(Function):
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
     def forward(self, *xs: Array) -> Array:
+        self.save_for_backward()
         y = array_module(*xs).concatenate(xs, self.axis)
         self.edges = [0, *itertools.accumulate(x.shape[self.axis] for x in xs)]
         return y
@@ -111,13 +103,14 @@ def _unpack(numbers: tuple[Any, ...]) -> Any:
 
 
 def reshape(x: Operand, *sizes: Any, shape: Sequence[int] | None = None) -> Variable:
-    return Reshape(_unpack(sizes) if shape is None else shape)(x)
+    return Reshape(_unpack(sizes) if shape is None else shape)(*alike(x))
 
 
 def transpose(x: Operand, *order: Any, axes: Sequence[int] | None = None) -> Variable:
     """With no axes given, their order is reversed."""
     given = _unpack(order) if axes is None else axes
-    return Transpose(tuple(range(as_variable(x).ndim)[::-1] if given is None or len(given) == 0 else given))(x)
+    reverse = range(as_variable(x).ndim)[::-1]
+    return Transpose(tuple(reverse if given is None or len(given) == 0 else given))(*alike(x))
 
 
 def flatten(x: Operand) -> Variable:
@@ -134,7 +127,7 @@ def expand_dims(x: Operand, axis: int) -> Variable:
 
 
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Variable:
-    return BroadcastTo(shape)(x)
+    return BroadcastTo(shape)(*alike(x))
 
 
 def get_item(x: Operand, index: Any) -> Variable:
@@ -142,17 +135,24 @@ def get_item(x: Operand, index: Any) -> Variable:
     parts = [part.data if isinstance(part, Variable) else part for part in (index if type(index) is tuple else [index])]
     # The gradient needs the index later, by when the caller may have reused its array.
     copies = [part.copy() if isinstance(part, list | np.ndarray) or backend.on_gpu(part) else part for part in parts]
-    return GetItem(tuple(copies))(x)
+    return GetItem(tuple(copies))(*alike(x))
 
 
 def embed_id(x: Operand, W: Operand) -> Variable:
     """The rows of W (IDs, D) that the integers x (...) name, as (..., D)."""
-    ids = as_variable(x)
+    return get_item(W, checked_ids(as_variable(x).data, len(as_variable(W)), "IDs"))
+
+
+def checked_ids(ids: Array, count: int, kind: str) -> Array:
+    """Integers that each name one of `count` things. As an index, -1 would silently name the last."""
     if ids.dtype.kind not in "iu":
-        raise ValueError(f"IDs must be integers, not {ids.dtype}")
-    return get_item(W, ids)
+        raise ValueError(f"{kind} must be integers, not {ids.dtype}")
+    seen = backend.to_cpu(ids)
+    if seen.size and not 0 <= seen.min() <= seen.max() < count:
+        raise ValueError(f"{kind} must be from 0 to {count - 1}, not {seen.min()} to {seen.max()}")
+    return ids
 
 
 def concat(xs: Sequence[Operand], axis: int = 1) -> Variable:
     """Join along an axis, by default the channels."""
-    return Concat(axis)(*xs)
+    return Concat(axis)(*alike(*xs))

@@ -1,4 +1,5 @@
-"""Arrays in, arrays out, no graph: where the arithmetic is done, and where all the tuning lives.
+"""Arrays in, arrays out, no graph: where the arithmetic is done.
 
-`im2col` is the lesson and the oracle. The rest makes the same results come sooner.
+`im2col` and `plain` are the lesson and the oracle. `cpu/` and `cuda/` make the same results come sooner, and `selector`
+picks. The other files serve both devices.
 """

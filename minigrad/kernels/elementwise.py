@@ -1,4 +1,7 @@
-"""Passes over whole arrays, done in chunks that fit a core's cache, on all threads, in the arrays' memory order."""
+"""Passes over whole arrays, done in chunks that fit a core's cache, on all threads, in the arrays' memory order.
+
+A GPU takes each pass whole, and gains only from the order.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,11 +10,13 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.backend import Array
-from minigrad.kernels import memory, threads
+from minigrad.kernels.cpu import memory, threads
 
 # All in elements.
 CHUNK = 1 << 16  # for work of many passes, which should find it in the cache
 PIECE = 1 << 18  # for work of one pass; with less, threads queue for the GIL
+SMALL = 1 << 14  # below this, plain NumPy reduces as quickly
+SHORT_AXIS = 100  # NumPy pays for each run along an axis
 
 
 def memory_order(x: Array) -> list[int]:
@@ -113,11 +118,30 @@ def copy(x: Array, order: Sequence[int] | None = None) -> Array:
     return out
 
 
-def positive_part(x: Array, out: Array | None = None) -> Array:
-    """max(x, 0). NumPy's clip takes longer to start than its maximum, but then runs three times as fast."""
-    if x.size < 1 << 13 or backend.on_gpu(x):
-        return backend.array_module(x).maximum(x, 0, out=out)
-    return x.clip(0, np.inf, out=out)
+def for_reducing(x: Array, *axes: int) -> Array:
+    """`x`. If its fastest axis is short and the only one to be reduced, a copy in which that axis is the slowest."""
+    if x.size < SMALL or len(axes) != 1 or backend.on_gpu(x):
+        return x
+    if x.shape[axis := axes[0]] > SHORT_AXIS or memory_order(x)[-1] != axis % x.ndim:
+        return x
+    return np.moveaxis(contiguous(np.moveaxis(x, axis, 0)), 0, axis)
+
+
+def dot(a: Array, b: Array) -> Any:
+    """Σ a · b over all elements."""
+    order = memory_order(a)
+    left, right = a.transpose(order).reshape(-1), b.transpose(order).reshape(-1)
+    return sum(share(lambda part: left[part] @ right[part], len(left), left))
+
+
+def add_at(values: Array, index: tuple[Any, ...], shape: Sequence[int], order: Sequence[int]) -> Array:
+    """Zeros, with the values added at `index`."""
+    y = zeros(shape, values, order)
+    if all(part is None or part is Ellipsis or isinstance(part, int | slice) for part in index):
+        y[index] = values  # slices cannot repeat an element, and assigning is much quicker
+    else:
+        backend.array_module(values).add.at(y, index, values)
+    return y
 
 
 def _inverse(order: Sequence[int]) -> list[int]:

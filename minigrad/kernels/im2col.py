@@ -29,10 +29,14 @@ def filter_gradient(x: Array, gy: Array, window: Window) -> Array:
     return array_module(x).tensordot(gy, im2col(x, window), ((2, 3, 0), (0, 1, 2)))
 
 
-def im2col(x: Array, window: Window) -> Array:
-    """(N, C, H, W) to (OH, OW, N, C, kh, kw): the window at each output position."""
+def gradients(x: Array, w: Array, gy: Array, window: Window) -> tuple[Array, Array]:
+    return input_gradient(gy, w, x.shape[2:], window), filter_gradient(x, gy, window)
+
+
+def im2col(x: Array, window: Window, fill: float = 0) -> Array:
+    """(N, C, H, W) to (OH, OW, N, C, kh, kw): the window at each output position. The padding holds `fill`."""
     xp, (top, left) = array_module(x), window.pad
-    padded = xp.pad(x.transpose(2, 3, 0, 1), ((top, top), (left, left), (0, 0), (0, 0)))
+    padded = xp.pad(x.transpose(2, 3, 0, 1), ((top, top), (left, left), (0, 0), (0, 0)), constant_values=fill)
     positions = window.positions(x.shape[2:])
     columns = xp.empty((*positions, *x.shape[:2], *window.size), x.dtype)
     for i, j, pixels in _places(window, positions):

@@ -3,6 +3,7 @@
 from minigrad.layers.base import Layer, Model
 from minigrad.layers.norm import BatchNorm, ConvNorm
 from minigrad.layers.recurrent import LSTM, RNN
+from minigrad.layers.summary import summary
 from minigrad.layers.weighted import Conv2d, Deconv2d, EmbedID, Linear, Weighted
 from minigrad.parameter import Parameter
 
@@ -11,4 +12,5 @@ __all__ = [
     "Weighted", "Linear", "Conv2d", "Deconv2d", "EmbedID",
     "BatchNorm", "ConvNorm",
     "RNN", "LSTM",
+    "summary",
 ]  # fmt: skip

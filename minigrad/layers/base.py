@@ -19,18 +19,18 @@ class Layer:
 
     def named_params(self) -> dict[str, Parameter]:
         """Each Parameter under its path, such as "conv1_1/W". One that is shared appears once."""
-        return {"/".join(map(str, path)): member for path, member in _members(self) if isinstance(member, Parameter)}
+        return {"/".join(map(str, path)): member for path, member in members(self) if isinstance(member, Parameter)}
 
     def named_layers(self) -> dict[str, Layer]:
         """As `sublayers`, each under its path."""
-        return {"/".join(map(str, path)): member for path, member in _members(self) if isinstance(member, Layer)}
+        return {"/".join(map(str, path)): member for path, member in members(self) if isinstance(member, Layer)}
 
     def sublayers(self) -> list[Layer]:
         """This layer and all those within it, at any depth."""
-        return [member for _, member in _members(self) if isinstance(member, Layer)]
+        return [member for _, member in members(self) if isinstance(member, Layer)]
 
     def params(self) -> Iterator[Parameter]:
-        return iter([member for _, member in _members(self) if isinstance(member, Parameter)])
+        return iter([member for _, member in members(self) if isinstance(member, Parameter)])
 
     def cleargrads(self) -> None:
         for param in self.params():
@@ -60,7 +60,7 @@ class Layer:
 _HOLDERS = (Parameter, Layer, dict, list, tuple)
 
 
-def _members(layer: Layer) -> list[tuple[tuple[Any, ...], Any]]:
+def members(layer: Layer) -> list[tuple[tuple[Any, ...], Any]]:
     """The layer and all that it holds, each once, with the keys that lead to it."""
     found: dict[int, tuple[tuple[Any, ...], Any]] = {}
     _walk(layer, (), found)
@@ -71,8 +71,8 @@ def _walk(holder: Any, path: tuple[Any, ...], found: dict[int, Any]) -> None:
     found[id(holder)] = path, holder
     if isinstance(holder, Parameter):
         return
-    members = vars(holder) if isinstance(holder, Layer) else holder
-    for key, member in members.items() if isinstance(members, dict) else enumerate(members):
+    held = vars(holder) if isinstance(holder, Layer) else holder
+    for key, member in held.items() if isinstance(held, dict) else enumerate(held):
         if isinstance(member, _HOLDERS) and id(member) not in found:
             _walk(member, (*path, key), found)
 

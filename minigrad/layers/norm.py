@@ -7,8 +7,7 @@ import numpy as np
 
 import minigrad.functions as F
 from minigrad.config import Config
-from minigrad.core import Variable, as_variable
-from minigrad.functions.op import Operand
+from minigrad.core import Operand, Variable, as_variable
 from minigrad.layers.base import Layer
 from minigrad.layers.weighted import Conv2d
 from minigrad.parameter import Parameter

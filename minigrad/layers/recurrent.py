@@ -7,8 +7,7 @@ call `reset_state()` before a new sequence.
 import numpy as np
 
 import minigrad.functions as F
-from minigrad.core import Variable
-from minigrad.functions.op import Operand
+from minigrad.core import Operand, Variable
 from minigrad.layers.base import Layer
 from minigrad.layers.weighted import Linear
 

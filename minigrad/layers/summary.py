@@ -1,32 +1,25 @@
 """A table of a model's layers."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from minigrad.config import no_grad, test_mode
-from minigrad.layers.base import Layer
+from minigrad.layers.base import Layer, members
+from minigrad.parameter import Parameter
 
 
 def summary(model: Layer, *inputs: Any) -> str:
     """Each layer with its output's shape and its number of parameters, those of the layers within it included.
 
-    The model is called once on the inputs, in test mode. A layer that this did not call has a dash for its shape.
+    The model is called once on the inputs, in test mode, and then put back as it was. A layer that was not called has a
+    dash for its shape.
     """
-    shapes = _output_shapes(model, inputs)
-    rows = [("Layer", "Type", "Output", "Parameters")]
-    for path, layer in model.named_layers().items():
-        output = " and ".join(dict.fromkeys(shapes[id(layer)])) or "-"
-        rows.append((path or "(all)", type(layer).__name__, output, f"{_count(layer):,}"))
-    a, b, c, d = (max(map(len, column)) for column in zip(*rows))
-    return "\n".join(f"{path:{a}}  {kind:{b}}  {output:{c}}  {count:>{d}}" for path, kind, output, count in rows)
-
-
-def _output_shapes(model: Layer, inputs: tuple[Any, ...]) -> dict[int, list[str]]:
-    """What each layer gave at each call. For this run, each `forward` is hidden behind one that takes notes."""
-    layers = [layer for layer in model.sublayers() if hasattr(layer, "forward")]
-    own = [vars(layer).get("forward") for layer in layers]  # None where it is the class's method, as is usual
     shapes: dict[int, list[str]] = defaultdict(list)
 
     def note(layer: Layer, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -34,17 +27,32 @@ def _output_shapes(model: Layer, inputs: tuple[Any, ...]) -> dict[int, list[str]
         shapes[id(layer)].append(_shape(output))
         return output
 
-    for layer in layers:
-        layer.forward = partial(note, layer, layer.forward)
-    try:
-        with no_grad(), test_mode():
-            model(*inputs)
-    finally:
-        for layer, forward in zip(layers, own):
-            del layer.forward
-            if forward is not None:
-                layer.forward = forward
-    return shapes
+    rows = [("Layer", "Type", "Output", "Parameters")]
+    with _put_back(model), no_grad(), test_mode():
+        for layer in model.sublayers():
+            if hasattr(layer, "forward"):
+                layer.forward = partial(note, layer, layer.forward)
+        model(*inputs)
+        for path, layer in model.named_layers().items():
+            output = " and ".join(dict.fromkeys(shapes[id(layer)])) or "-"
+            rows.append((path or "(all)", type(layer).__name__, output, f"{_count(layer):,}"))
+    a, b, c, d = (max(map(len, column)) for column in zip(*rows))
+    return "\n".join(f"{path:{a}}  {kind:{b}}  {output:{c}}  {count:>{d}}" for path, kind, output, count in rows)
+
+
+def _put_back(model: Layer) -> ExitStack:
+    """Leaving this block restores all that a call may change: a layer's state, weights yet to be drawn, generators."""
+    undo = ExitStack()
+    undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+    for _, member in members(model):
+        holder: Any = vars(member) if isinstance(member, Layer | Parameter) else member
+        if isinstance(holder, dict | list):  # the last callback runs first
+            undo.callback(operator.ior if isinstance(holder, dict) else operator.iadd, holder, holder.copy())
+            undo.callback(holder.clear)
+        for value in holder.values() if isinstance(holder, dict) else holder:
+            if isinstance(value, np.random.Generator):
+                undo.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
+    return undo
 
 
 def _shape(output: Any) -> str:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 import minigrad.functions as F
-from minigrad.core import Variable, as_variable
-from minigrad.functions.op import Operand
+from minigrad.core import Operand, Variable, as_variable
 from minigrad.kernels.windows import Pair, Window, pair
 from minigrad.layers.base import Layer
 from minigrad.parameter import Filters, Parameter

@@ -276,7 +276,12 @@ class ndarray:
         return str(self.get())
 
     def __getitem__(self, index):
-        return self._view(self._host[_index(index)])
+        try:
+            return self._view(self._host[_index(index)])
+        except IndexError as error:
+            if "out of bounds" in str(error) and any(isinstance(part, list | np.ndarray) for part in _index(index)):
+                raise emulator.KernelFault(f"CuPy would raise nothing, and wrap around: {error}") from error
+            raise
 
     def __setitem__(self, index, value):
         index = _index(index)
@@ -433,8 +438,8 @@ def tile(A, reps):
     return _computed(np.tile, A, reps=reps)
 
 
-def pad(array, pad_width):
-    return _computed(np.pad, array, pad_width=pad_width)
+def pad(array, pad_width, constant_values=0):
+    return _computed(np.pad, array, pad_width=pad_width, constant_values=constant_values)
 
 
 def tensordot(a, b, axes=2):

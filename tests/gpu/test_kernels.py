@@ -7,7 +7,8 @@ import pytest
 
 import minigrad
 from minigrad.backend import to_cpu, to_gpu
-from minigrad.kernels import channels, cuda, im2col, pool, selector, sums, updates
+from minigrad.kernels import cuda, im2col, plain, selector
+from minigrad.kernels.cpu import updates
 from minigrad.kernels.cuda import blas, launch
 from minigrad.kernels.windows import Window, from_hwnc
 from tests.helpers import relative_error
@@ -16,10 +17,10 @@ pytestmark = pytest.mark.usefixtures("cupy")
 PADDED = Window((3, 3), pad=(1, 1))
 
 
-def assert_matches(fast, plain, name, *arguments, tolerance=2e-5):
+def assert_matches(fast, oracle, name, *arguments, tolerance=2e-5):
     """In float32 on the GPU, against float64 on the CPU."""
     moved = [to_gpu(x.astype("f")) if isinstance(x, np.ndarray) else x for x in arguments]
-    results, truths = (getattr(kernel, name)(*xs) for kernel, xs in ((fast, moved), (plain, arguments)))
+    results, truths = (getattr(kernel, name)(*xs) for kernel, xs in ((fast, moved), (oracle, arguments)))
     for result, truth in zip(*[x if isinstance(x, tuple) else [x] for x in (results, truths)], strict=True):
         assert result.dtype == np.float32 and relative_error(result, truth) < tolerance, name
 
@@ -38,10 +39,10 @@ def assert_convolves(kernel, rng, images, filters, window):
 def assert_pools(rng, images, window):
     x, positions = rng.integers(-3, 3, images).astype(float), window.positions(images[2:])  # with many ties
     gy = rng.standard_normal((*images[:2], *positions))
-    assert_matches(cuda.pool, pool, "maximum", x - 9, window)
-    assert_matches(cuda.pool, pool, "to_winners", gy, x, pool.maximum(x, window), window)
-    assert_matches(cuda.pool, pool, "total", x, positions, window)
-    assert_matches(cuda.pool, pool, "spread", gy, images[2:], window)
+    assert_matches(cuda.pool, plain, "max_pool", x - 9, window)
+    assert_matches(cuda.pool, plain, "max_pool_gradient", gy, x, plain.max_pool(x, window), window)
+    assert_matches(cuda.pool, plain, "sum_pool", x, window)
+    assert_matches(cuda.pool, plain, "upsample", gy, images[2:], window)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -88,7 +89,7 @@ def test_pooling_on_random_shapes(seed):
 def test_pooling_does_not_hide_a_nan():
     for place in range(4):
         x = to_gpu(np.where(np.arange(4) == place, np.nan, 1).reshape(1, 1, 2, 2))
-        assert np.isnan(to_cpu(cuda.pool.maximum(x, Window((2, 2))))).all()
+        assert np.isnan(to_cpu(cuda.pool.max_pool(x, Window((2, 2))))).all()
 
 
 @pytest.mark.parametrize("axes", [(0, 2, 3), (2, 3), (0, 1, 2, 3), (1,), (0, 3), ()])
@@ -101,15 +102,15 @@ def test_sums(rng, axes):
 @pytest.mark.parametrize("shape", [(1, 1), (70, 3), (2, 5, 9), (3, 7, 13, 11), (4, 2, 111, 90)])
 def test_the_passes_of_batch_norm(rng, shape):
     (x, x2), (scale, shift, scale2) = rng.standard_normal((2, *shape)), rng.standard_normal((3, shape[1]))
-    assert_matches(cuda.channels, channels, "moments", x + 100)  # a large mean must not drown the variance
-    assert_matches(cuda.channels, channels, "dot", x, x2)
+    assert_matches(cuda.channels, plain, "moments", x + 100)  # a large mean must not drown the variance
+    assert_matches(cuda.channels, plain, "dot", x, x2)
     for more in [], [shift], [shift, x2, scale2]:
-        assert_matches(cuda.channels, channels, "affine", x, scale, *more)
-    assert_matches(channels, channels, "affine", x, scale, shift, x2, scale2)  # the fall-back
-    assert_matches(channels, channels, "moments", x)
+        assert_matches(cuda.channels, plain, "affine", x, scale, *more)
+    assert_matches(plain, plain, "affine", x, scale, shift, x2, scale2)  # the fall-back
+    assert_matches(plain, plain, "moments", x)
 
 
-RULES = {"sgd": (0, 0.1), "momentum": (1, 0.1, 0.9), "adagrad": (1, 0.1, 1e-3), "adam": (2, 0.1, 0.9, 0.999, 1e-3)}
+RULES = {"sgd": (0, 0.1), "momentum": (1, 0.1, 0.9), "adagrad": (1, 0.1, 1e-3), "adam": (2, 0.1, 0.9, 0.999, 1e-3, 0.9)}
 
 
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x[::2].T], ids=["contiguous", "strided"])
@@ -128,17 +129,17 @@ def test_indices_of_64_bits(rng, monkeypatch):
     assert_pools(rng, (2, 3, 7, 6), Window((3, 3), (2, 2), (1, 1)))
 
 
-def assert_multiplies(rng, sizes, turn_a, turn_b):
+def assert_multiplies(rng, sizes, trans_a, trans_b):
     stack, rows, length, columns = sizes
     a, b = rng.standard_normal((stack, rows, length)), rng.standard_normal((stack, length, columns))
-    on_device = [to_gpu(x.mT.copy()).swapaxes(1, 2) if turn else to_gpu(x) for x, turn in ((a, turn_a), (b, turn_b))]
+    on_device = [to_gpu(x.mT.copy()).swapaxes(1, 2) if turn else to_gpu(x) for x, turn in ((a, trans_a), (b, trans_b))]
     assert relative_error(blas.matmul(*on_device), a @ b) < 1e-12
 
 
-@pytest.mark.parametrize(("turn_a", "turn_b"), list(itertools.product([False, True], repeat=2)))
-def test_products_in_each_layout(rng, turn_a, turn_b):
+@pytest.mark.parametrize(("trans_a", "trans_b"), list(itertools.product([False, True], repeat=2)))
+def test_products_in_each_layout(rng, trans_a, trans_b):
     for sizes in itertools.product([1, 2], [1, 3], [1, 4], [1, 5]):
-        assert_multiplies(rng, sizes, turn_a, turn_b)
+        assert_multiplies(rng, sizes, trans_a, trans_b)
 
 
 @pytest.mark.parametrize(("length", "parts"), [(700, 1), (10 * 56 * 56, 64), (113 * 113, 1), (2 * 113 * 113, 2)])
@@ -174,9 +175,9 @@ def test_the_selector_picks_the_gpus_kernels_unless_im2col_is_forced():
 
     assert picks() == [cuda.winograd, cuda.columns, cuda.pool, cuda.sums, cuda.channels, cuda.updates]
     with minigrad.using_config("force_im2col", True):
-        assert picks() == [im2col, im2col, pool, sums, channels, updates]
+        assert picks() == [im2col, im2col, plain, plain, plain, None]
         assert_convolves(im2col, np.random.default_rng(0), (2, 3, 7, 6), 4, PADDED)
-    assert_matches(pool, pool, "spread", np.ones((2, 3, 4, 4)), (4, 4), PADDED)
+    assert_matches(plain, plain, "upsample", np.ones((2, 3, 4, 4)), (4, 4), PADDED)
 
 
 BAD_ARGUMENTS = {

@@ -6,7 +6,7 @@ import pytest
 import minigrad.functions as F
 from minigrad import DeviceError, Layer, Parameter, Variable, optimizers
 from minigrad.backend import to_gpu
-from minigrad.kernels import cuda, im2col, selector
+from minigrad.kernels import cuda, im2col, plain, selector
 from minigrad.kernels.cuda import blas, launch, self_check
 from tests.gpu.emulator import KernelFault
 from tests.gpu.test_kernels import PADDED, assert_convolves, assert_matches, assert_multiplies
@@ -43,7 +43,7 @@ def test_a_mistake_in_a_kernel_is_caught(rng, monkeypatch, name):
     right, wrong, error, message = IN_THE_SOURCE[name]
     plant(monkeypatch, right, wrong)
     with pytest.raises(error, match=message):
-        assert_matches(cuda.sums, selector.sums, "total", rng.standard_normal((2001, 5)), (0,))
+        assert_matches(cuda.sums, plain, "total", rng.standard_normal((2001, 5)), (0,))
 
 
 IN_THE_PRODUCT = {
@@ -96,7 +96,7 @@ def test_a_fault_in_one_kernel_leaves_the_others_in_use(rng, monkeypatch):
     x = to_gpu(np.ones(1, np.float32))
     with pytest.raises(AssertionError, match="filter_gradient"):
         assert_convolves(cuda.winograd, rng, (2, 8, 6, 6), 4, PADDED)
-    with pytest.warns(RuntimeWarning, match="im2col"):
+    with pytest.warns(RuntimeWarning, match="plain version"):
         assert [selector.conv_kernel(x, channels, PADDED) for channels in (64, 3)] == [im2col, cuda.columns]
 
 

@@ -6,7 +6,8 @@ import pytest
 import minigrad.functions as F
 from minigrad import Variable, using_config
 from minigrad.functions import shape
-from minigrad.kernels import im2col, pool
+from minigrad.kernels import im2col, plain
+from tests.gpu.emulator import KernelFault
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ MISTAKES = {
     "add.at on bytes": (TypeError, lambda xp, x: xp.add.at(x.astype(np.uint8), [0], 1)),
     "writeable": (AttributeError, lambda xp, x: x.flags.writeable),
     "errstate": (AttributeError, lambda xp, x: xp.errstate),
-    "index out of range": (IndexError, lambda xp, x: x[[3]]),
+    "index out of range": (KernelFault, lambda xp, x: x[[3]]),
     "element assigned twice": (IndexError, lambda xp, x: x.__setitem__([0, 0], x[:2])),
 }
 
@@ -59,9 +60,9 @@ def test_it_allows_what_cupy_allows(cupy):
     [
         (shape, lambda x: F.concat([x, x])),
         (im2col, lambda x: F.conv2d(x, x)),
-        (pool, lambda x: F.pooling(x, 2)),
+        (plain, lambda x: F.average_pooling(x, 2)),
     ],
-    ids=["shape", "im2col", "pool"],
+    ids=["shape", "im2col", "plain"],
 )
 def test_an_op_that_allocates_on_the_host_is_caught(cupy, monkeypatch, module, f):
     x = Variable(cupy.ones((1, 1, 2, 2)))

@@ -5,8 +5,7 @@ import pytest
 
 import minigrad
 import minigrad.functions as F
-from minigrad import Variable, backend, gradcheck
-from minigrad.functions.op import Op
+from minigrad import Function, Variable, backend, gradcheck
 
 
 def positive(x):
@@ -177,7 +176,7 @@ def test_every_backward_method_is_reached(monkeypatch):
     def family(cls):
         return {cls}.union(*map(family, cls.__subclasses__()))
 
-    unreached = {op for op in family(Op) if "backward" in vars(op)}
+    unreached = {op for op in family(Function) if "backward" in vars(op) and op.__module__.startswith("minigrad.")}
     for op in list(unreached):
 
         def backward(self, *gys, op=op, original=op.backward):

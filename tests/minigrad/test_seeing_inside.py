@@ -94,7 +94,7 @@ def test_the_summary_gives_shapes_and_counts_and_leaves_the_statistics_alone():
         ["layers/3/l0", "Linear", "(2, 10)", "1,290"],
         ["spare", "Linear", "-", "4"],
     ]
-    assert not model.layers[1].avg_mean.data.any()
+    assert model.layers[1].avg_mean.data is None
 
 
 def test_the_summary_leaves_no_trace_even_if_the_call_fails():

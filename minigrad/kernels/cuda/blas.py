@@ -22,11 +22,11 @@ def matmul(a: Any, b: Any) -> Array:
     out, (kind, arithmetic) = cupy.empty((stack, rows, columns), a.dtype), TYPES[a.dtype.char]
     if Config.tf32 and a.dtype == np.float32 and int(cupy.cuda.Device().compute_capability) >= 80:
         arithmetic = TF32
-    (turn_a, a_step), (turn_b, b_step) = _layout(a), _layout(b)
+    (trans_a, a_step), (trans_b, b_step) = _layout(a), _layout(b)
     one, zero = np.ones(1, a.dtype), np.zeros(1, a.dtype)
     # cuBLAS reads by columns, so it sees each of our matrices transposed. We ask it for outᵀ = bᵀ @ aᵀ.
     cupy.cuda.cublas.gemmStridedBatchedEx(
-        cupy.cuda.get_cublas_handle(), turn_b, turn_a, columns, rows, length,
+        cupy.cuda.get_cublas_handle(), trans_b, trans_a, columns, rows, length,
         one.ctypes.data, b.data.ptr, kind, b_step, length * columns, a.data.ptr, kind, a_step, rows * length,
         zero.ctypes.data, out.data.ptr, kind, columns, rows * columns,
         stack, arithmetic, ANY_ALGORITHM,

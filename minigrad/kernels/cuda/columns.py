@@ -31,6 +31,10 @@ def filter_gradient(x: Array, gy: Array, window: Window) -> Array:
     return from_hwck(gw.reshape(*window.size, x.shape[1], gy.shape[1]))
 
 
+def gradients(x: Array, w: Array, gy: Array, window: Window) -> tuple[Array, Array]:
+    return input_gradient(gy, w, x.shape[2:], window), filter_gradient(x, gy, window)
+
+
 def _columns(x: Array, window: Window) -> Array:
     """Images (N, C, H, W) to (1, OH·OW·N, kh·kw·C): a row for each window."""
     if window == POINTWISE:

@@ -20,7 +20,7 @@ DEVICE void each_window(Index t, Index depth, Axis down, Axis across, Visit visi
             visit((r * across.outputs + c) * depth + at.d);
 }
 
-KERNEL maximum(Index threads, const Real* x, Real* y, Real lowest, Index depth, Axis down, Axis across) {
+KERNEL max_pool(Index threads, const Real* x, Real* y, Real lowest, Index depth, Axis down, Axis across) {
     Index t = thread_index();
     if (t >= threads) return;
     Real best = lowest;
@@ -30,7 +30,7 @@ KERNEL maximum(Index threads, const Real* x, Real* y, Real lowest, Index depth, 
     y[t] = best;
 }
 
-KERNEL total(Index threads, const Real* x, Real* y, Index depth, Axis down, Axis across) {
+KERNEL sum_pool(Index threads, const Real* x, Real* y, Index depth, Axis down, Axis across) {
     Index t = thread_index();
     if (t >= threads) return;
     Real sum = 0;
@@ -38,7 +38,7 @@ KERNEL total(Index threads, const Real* x, Real* y, Index depth, Axis down, Axis
     y[t] = sum;
 }
 
-KERNEL spread(Index threads, const Real* y, Real* x, Index depth, Axis down, Axis across) {
+KERNEL upsample(Index threads, const Real* y, Real* x, Index depth, Axis down, Axis across) {
     Index t = thread_index();
     if (t >= threads) return;
     Real sum = 0;
@@ -46,16 +46,16 @@ KERNEL spread(Index threads, const Real* y, Real* x, Index depth, Axis down, Axi
     x[t] = sum;
 }
 
-// A pixel gets the value of each window that it won: it equals the maximum y, and no earlier pixel does.
-KERNEL to_winners(Index threads, const Real* values, const Real* x, const Real* y, Real* out, Index depth, Axis down,
-                  Axis across) {
+// A pixel gets the gradient of each window that it won: it equals the maximum y, and no earlier pixel does.
+KERNEL max_pool_gradient(Index threads, const Real* gy, const Real* x, const Real* y, Real* out, Index depth,
+                         Axis down, Axis across) {
     Index t = thread_index();
     if (t >= threads) return;
     Real sum = 0;
     each_window(t, depth, down, across, [&](Index window) {
         bool won = x[t] == y[window];
         if (won) each_pixel(window, depth, down, across, [&](Index i) { won = won && !(i < t && x[i] == x[t]); });
-        if (won) sum += values[window];
+        if (won) sum += gy[window];
     });
     out[t] = sum;
 }

@@ -4,27 +4,25 @@ import math
 from typing import Any
 
 from minigrad.backend import Array
-from minigrad.kernels import elementwise, pool
+from minigrad.kernels import elementwise
 from minigrad.kernels.cuda.launch import axes, launch
 from minigrad.kernels.windows import Pair, Window, from_hwnc, to_hwnc
 
-from_winners = pool.from_winners  # only second derivatives need it
+
+def max_pool(x: Array, window: Window) -> Array:
+    return _run("max_pool", [x], window.positions(x.shape[2:]), -math.inf, *_geometry(x, x.shape[2:], window))
 
 
-def maximum(x: Array, window: Window) -> Array:
-    return _run("maximum", [x], window.positions(x.shape[2:]), -math.inf, *_geometry(x, x.shape[2:], window))
+def sum_pool(x: Array, window: Window) -> Array:
+    return _run("sum_pool", [x], window.positions(x.shape[2:]), *_geometry(x, x.shape[2:], window))
 
 
-def total(x: Array, positions: Pair, window: Window) -> Array:
-    return _run("total", [x], positions, *_geometry(x, x.shape[2:], window))
+def upsample(y: Array, image: Pair, window: Window) -> Array:
+    return _run("upsample", [y], image, *_geometry(y, image, window))
 
 
-def spread(y: Array, image: Pair, window: Window) -> Array:
-    return _run("spread", [y], image, *_geometry(y, image, window))
-
-
-def to_winners(values: Array, x: Array, y: Array, window: Window) -> Array:
-    return _run("to_winners", [values, x, y], x.shape[2:], *_geometry(x, x.shape[2:], window))
+def max_pool_gradient(gy: Array, x: Array, y: Array, window: Window) -> Array:
+    return _run("max_pool_gradient", [gy, x, y], x.shape[2:], *_geometry(x, x.shape[2:], window))
 
 
 def _geometry(x: Array, image: Pair, window: Window) -> list[Any]:

@@ -34,7 +34,7 @@ def passes(fast: ModuleType, plain: ModuleType, trial: Trial, dtype: np.dtype, t
         raise  # memory ran out, which is not the kernel's fault
     except Exception as failure:  # NVRTC, the driver and cuBLAS each raise their own
         problem = f"cannot run on this GPU ({type(failure).__name__}: {failure})"
-    warnings.warn(f"{fast.__name__} {problem}; using the slower {plain.__name__}", RuntimeWarning, stacklevel=1)
+    warnings.warn(f"{fast.__name__} {problem}; using the slower plain version", RuntimeWarning, stacklevel=1)
     return False
 
 
@@ -56,8 +56,9 @@ def convolve_with_strides(kernel: Any, draw: Draw) -> list[Array]:
 
 def pool(kernel: Any, draw: Draw) -> list[Array]:
     x, gy, window = draw(2, 5, 9, 8), draw(2, 5, 5, 4), Window((3, 3), (2, 2), (1, 1))
-    y = kernel.maximum(x, window)
-    return [y, kernel.to_winners(gy, x, y, window), kernel.total(x, (5, 4), window), kernel.spread(gy, (9, 8), window)]
+    y = kernel.max_pool(x, window)
+    gx = kernel.max_pool_gradient(gy, x, y, window)
+    return [y, gx, kernel.sum_pool(x, window), kernel.upsample(gy, (9, 8), window)]
 
 
 def add_up(kernel: Any, draw: Draw) -> list[Array]:
@@ -74,5 +75,5 @@ def update(kernel: Any, draw: Draw) -> list[Array]:
     kernel.sgd(w, g, 0.5)
     kernel.momentum(w, g, v, 0.5, 0.8)
     kernel.adagrad(w, g, squares, 0.5, 0.1)
-    kernel.adam(w, g, v, squares, 0.5, 0.7, 0.6, 0.1)
+    kernel.adam(w, g, v, squares, 0.5, 0.7, 0.6, 0.1, 0.9)
     return [w, v, squares]

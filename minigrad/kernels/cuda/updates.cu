@@ -1,4 +1,4 @@
-// The optimisers' rules, as kernels/updates.py gives them. A thread takes one weight w, its gradient g and its state.
+// The optimisers' rules, as optimizers.py gives them. A thread takes one weight w, its gradient g and its state.
 
 KERNEL sgd(Index threads, const Real* g, Real* w, Real lr) {
     Index t = thread_index();
@@ -21,10 +21,11 @@ KERNEL adagrad(Index threads, const Real* g, Real* w, Real* h, Real lr, Real eps
 }
 
 // The rates are 1 - beta1 and 1 - beta2.
-KERNEL adam(Index threads, const Real* g, Real* w, Real* m, Real* v, Real lr, Real rate1, Real rate2, Real eps) {
+KERNEL adam(Index threads, const Real* g, Real* w, Real* m, Real* v, Real lr, Real rate1, Real rate2, Real eps,
+            Real shrink) {
     Index t = thread_index();
     if (t >= threads) return;
     m[t] += rate1 * (g[t] - m[t]);
     v[t] += rate2 * (g[t] * g[t] - v[t]);
-    w[t] -= lr * m[t] / (sqrt(v[t]) + eps);
+    w[t] = shrink * w[t] - lr * m[t] / (sqrt(v[t]) + eps);
 }

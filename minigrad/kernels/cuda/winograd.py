@@ -1,4 +1,4 @@
-"""Winograd's F(4×4, 3×3), as `kernels.winograd` explains it: transform, multiply at each of 36 points, and go back.
+"""Winograd's F(4×4, 3×3), as `cpu.winograd` explains it: transform, multiply at each of 36 points, and go back.
 
 The transformed tiles take 2.25 times the memory of their image, so none are kept from the forward pass.
 """
@@ -9,8 +9,8 @@ from minigrad.backend import Array
 from minigrad.kernels import elementwise
 from minigrad.kernels.cuda import blas
 from minigrad.kernels.cuda.launch import axes, launch
+from minigrad.kernels.tiles import full_padding
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
-from minigrad.kernels.winograd import full_padding
 
 
 def output(x: Array, w: Array, b: Array | None, window: Window) -> Array:

@@ -7,7 +7,8 @@ import pytest
 
 import minigrad
 import minigrad.layers as L
-from minigrad.kernels import filters, im2col, panels, strips, threads, winograd
+from minigrad.kernels import im2col
+from minigrad.kernels.cpu import columns, filters, panels, threads, winograd
 from minigrad.kernels.selector import conv_kernel
 from minigrad.kernels.windows import Window
 from tests.helpers import relative_error
@@ -68,7 +69,7 @@ def test_panels_and_any_number_of_threads(seed, workers, monkeypatch):
     c, k = rng.choice([96, 128, 144, 160, 200, 256, 320], 2).tolist()
     images = (int(rng.integers(1, 4)), c, *rng.integers(5, 34, 2).tolist())
     assert_matches_im2col(winograd, rng, images, k, Window((3, 3), pad=(1, 1)))
-    assert_matches_im2col(strips, rng, images, 64, Window((3, 3), (2, 2), (1, 1)))
+    assert_matches_im2col(columns, rng, images, 64, Window((3, 3), (2, 2), (1, 1)))
 
 
 @pytest.mark.parametrize(("side", "channels"), [(224, 64), (80, 64), (40, 128), (28, 512)])
@@ -78,12 +79,12 @@ def test_one_picture_has_work_for_sixteen_threads(side, channels):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_strips_on_random_shapes(seed):
+def test_columns_on_random_shapes(seed):
     rng = np.random.default_rng(seed)
     ranges = [(1, 6), (1, 4), (0, 4), (1, 3)]
     window = Window(*[tuple(rng.integers(low, high, 2).tolist()) for low, high in ranges])
     n, c, k, height, width = rng.integers([1, 1, 1, 9, 9], [5, 20, 40, 50, 50]).tolist()
-    assert_matches_im2col(strips, rng, (n, c, height, width), k, window)
+    assert_matches_im2col(columns, rng, (n, c, height, width), k, window)
 
 
 @pytest.mark.parametrize(
@@ -95,14 +96,14 @@ def test_strips_on_random_shapes(seed):
         ((1, 9, 1, 1), Window((3, 3), (2, 2), (1, 1))),
     ],
 )
-def test_strips_on_resnets_layers(rng, images, window):
-    assert_matches_im2col(strips, rng, images, 64, window)
+def test_columns_on_resnets_layers(rng, images, window):
+    assert_matches_im2col(columns, rng, images, 64, window)
 
 
 def test_the_kernel_is_picked_by_shape_unless_im2col_is_forced():
     x, plain = np.zeros((1, 64, 8, 8), np.float32), Window((3, 3), pad=(1, 1))
     assert conv_kernel(x, 64, plain) is winograd
-    assert conv_kernel(x, 3, plain) is conv_kernel(x, 64, plain._replace(stride=(2, 2))) is strips
+    assert conv_kernel(x, 3, plain) is conv_kernel(x, 64, plain._replace(stride=(2, 2))) is columns
     with minigrad.using_config("force_im2col", True):
         assert conv_kernel(x, 64, plain) is im2col
 

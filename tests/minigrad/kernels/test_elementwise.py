@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from minigrad.kernels import elementwise, sums
+from minigrad.kernels import activations, elementwise
+from minigrad.kernels.cpu import sums
 from tests.helpers import relative_error
 
 SHAPE = (70, 90, 7, 13)
@@ -29,12 +30,12 @@ def test_passes(x, rng):
         other = np.asarray(rng.standard_normal(shape), np.float32)
         assert np.array_equal(elementwise.apply(np.subtract, x, other), x - other)
         assert np.array_equal(elementwise.apply(np.subtract, other, x), other - x)
-    assert np.array_equal(elementwise.apply(elementwise.positive_part, x), np.maximum(x, 0))
-    for same in (elementwise.copy(x), elementwise.contiguous(x), sums.for_reducing(x, -1)):
+    assert np.array_equal(activations.relu(x), np.maximum(x, 0))
+    for same in (elementwise.copy(x), elementwise.contiguous(x), elementwise.for_reducing(x, -1)):
         assert np.array_equal(same, x)
 
 
 def test_sums(x):
     for axes in (axes for count in range(5) for axes in itertools.combinations(range(4), count)):
         assert relative_error(sums.total(x + np.float32(1), axes), (x + 1).sum(axes, np.float64)) < 1e-4, axes
-    assert sums.sum_of_squares(x) == pytest.approx(np.square(x, dtype=np.float64).sum(), rel=1e-5)
+    assert elementwise.dot(x, x) == pytest.approx(np.square(x, dtype=np.float64).sum(), rel=1e-5)

@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import minigrad.functions as F
 from minigrad import Variable
-from minigrad.kernels import memory, threads
+from minigrad.kernels.cpu import memory, threads
 
 
 def blas_threads():

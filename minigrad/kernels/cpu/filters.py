@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.kernels import elementwise, memory, panels, threads
+from minigrad.kernels import elementwise
+from minigrad.kernels.cpu import memory, panels, threads
 from minigrad.kernels.windows import to_hwck
 
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from minigrad.backend import Array, array_module, on_gpu
-from minigrad.kernels import elementwise, sums
+from minigrad.backend import Array
+from minigrad.kernels import elementwise
+from minigrad.kernels.cpu import sums
 
 ROW = 2048  # elements; NumPy is quick along rows of about this length, and slow along a few channels
 PART = 2 * elementwise.CHUNK
@@ -14,14 +15,13 @@ PART = 2 * elementwise.CHUNK
 def affine(
     x: Array, scale: Array, shift: Array | None = None, x2: Array | None = None, scale2: Array | None = None
 ) -> Array:
-    """x · scale + shift + x2 · scale2, where the scales and the shift (C,) have one number a channel."""
-    xp, y = array_module(x), elementwise.empty(x.shape, x, _order(x))
+    y = elementwise.empty(x.shape, x, _order(x))
     rows, into, rows2 = _rows(x), _rows(y), None if x2 is None else _rows(x2)
     scale = _along(rows, scale)
     shift, scale2 = (None if values is None else _along(rows, values) for values in (shift, scale2))
 
     def work(part: slice) -> None:
-        out = xp.multiply(rows[part], scale, out=into[part])
+        out = np.multiply(rows[part], scale, out=into[part])
         if shift is not None:
             out += shift
         if rows2 is not None:
@@ -32,13 +32,11 @@ def affine(
 
 
 def dot(a: Array, b: Array) -> Array:
-    """Σ a · b over each channel, as (C,)."""
     left, right = _rows(a), _rows(b)
     return _by_channel(elementwise.share(lambda part: _column_dots(left[part], right[part]), len(left), a), a)
 
 
 def moments(x: Array) -> tuple[Array, Array]:
-    """The mean and the variance (C,) of each channel."""
     rows, count = _rows(x), x.size // x.shape[1]
     mean = sums.total(rows.reshape(count, -1), (0,)) / count
     centre = _along(rows, mean)
@@ -51,7 +49,7 @@ def moments(x: Array) -> tuple[Array, Array]:
 
 
 def _column_dots(a: Array, b: Array) -> Array:
-    return (a * b).sum(axis=0) if on_gpu(a) else np.einsum("ij,ij->j", a, b)  # CuPy's einsum is slow
+    return np.einsum("ij,ij->j", a, b)
 
 
 def _by_channel(rows: list[Array], x: Array) -> Array:
@@ -70,4 +68,4 @@ def _rows(x: Array) -> Array:
 
 def _along(rows: Array, values: Array) -> Array:
     """One value a channel, repeated to the length of these rows."""
-    return array_module(values).tile(values, rows.shape[1] // len(values))
+    return np.tile(values, rows.shape[1] // len(values))

@@ -4,25 +4,23 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from minigrad.backend import Array, array_module
+from minigrad.backend import Array
 from minigrad.kernels import elementwise
 from minigrad.kernels.windows import Pair, Region, Window, from_hwnc, to_hwnc
 
 Part = tuple[Region, Array]  # some pixels, and what to add to them
 
 
-def maximum(x: Array, window: Window) -> Array:
-    """The largest value in each window. The padding counts as -∞."""
-    return _combine(array_module(x).maximum, -float("inf"), x, window.positions(x.shape[2:]), window)
+def max_pool(x: Array, window: Window) -> Array:
+    return _combine(np.maximum, -float("inf"), x, window)
 
 
-def total(x: Array, positions: Pair, window: Window) -> Array:
-    """The sum of each window."""
-    return _combine(array_module(x).add, 0, x, positions, window)
+def sum_pool(x: Array, window: Window) -> Array:
+    return _combine(np.add, 0, x, window)
 
 
-def _combine(combine: Callable[..., Array], start: float, x: Array, positions: Pair, window: Window) -> Array:
-    x = to_hwnc(x)
+def _combine(combine: Callable[..., Array], start: float, x: Array, window: Window) -> Array:
+    positions, x = window.positions(x.shape[2:]), to_hwnc(x)
     y = elementwise.empty((*positions, *x.shape[2:]), x)
 
     def work(rows: slice) -> None:
@@ -38,11 +36,10 @@ def _combine(combine: Callable[..., Array], start: float, x: Array, positions: P
     return from_hwnc(y)
 
 
-def spread(y: Array, image: Pair, window: Window) -> Array:
-    """The reverse of `total`: each value is added to all the pixels of its window."""
+def upsample(y: Array, image: Pair, window: Window) -> Array:
     y = to_hwnc(y)
     if _tiles(window):
-        return _fill_tiles(lambda rows, out: array_module(y).copyto(out, y[rows, None, :, None]), y, image, window)
+        return _fill_tiles(lambda rows, out: np.copyto(out, y[rows, None, :, None]), y, image, window)
 
     def parts(rows: slice) -> Iterator[Part]:
         return ((pixels, y[rows][outputs]) for _, outputs, pixels in window.taps(image, rows, y.shape[1]))
@@ -50,38 +47,28 @@ def spread(y: Array, image: Pair, window: Window) -> Array:
     return _scatter(parts, y, image, window)
 
 
-def to_winners(values: Array, x: Array, y: Array, window: Window) -> Array:
-    """Add each window's value to the pixel of x that gave its maximum y."""
-    xp, values, x, y = array_module(x), to_hwnc(values), to_hwnc(x), to_hwnc(y)
+def max_pool_gradient(gy: Array, x: Array, y: Array, window: Window) -> Array:
+    gy, x, y = to_hwnc(gy), to_hwnc(x), to_hwnc(y)
 
     def fill(rows: slice, out: Array) -> None:
         won = _as_tiles(x, y, window)[rows] == y[rows, None, :, None]
         claimed = won[:, 0, :, 0].copy()
         for i, j in list(np.ndindex(window.size))[1:]:
-            xp.greater(won[:, i, :, j], claimed, out=won[:, i, :, j])  # a tie goes to the first place
+            np.greater(won[:, i, :, j], claimed, out=won[:, i, :, j])  # a tie goes to the first place
             claimed |= won[:, i, :, j]
-        xp.multiply(values[rows, None, :, None], won, out=out)
+        np.multiply(gy[rows, None, :, None], won, out=out)
 
     def parts(rows: slice) -> Iterator[Part]:
-        return ((pixels, values[rows][outputs] * won) for outputs, pixels, won in _winners(x, y, window, rows))
+        return ((pixels, gy[rows][outputs] * won) for outputs, pixels, won in _argmax_masks(x, y, window, rows))
 
     if _tiles(window):
-        return _fill_tiles(fill, values, x.shape[:2], window)
-    return _scatter(parts, values, x.shape[:2], window)
+        return _fill_tiles(fill, gy, x.shape[:2], window)
+    return _scatter(parts, gy, x.shape[:2], window)
 
 
-def from_winners(values: Array, x: Array, y: Array, window: Window) -> Array:
-    """The reverse of `to_winners`: for each window, the value at the pixel that won it."""
-    values, x, y = to_hwnc(values), to_hwnc(x), to_hwnc(y)
-    picked = elementwise.zeros(y.shape, values)
-    for outputs, pixels, won in _winners(x, y, window, slice(0, len(y))):
-        picked[outputs] += values[pixels] * won
-    return from_hwnc(picked)
-
-
-def _winners(x: Array, y: Array, window: Window, rows: slice) -> Iterator[tuple[Region, Region, Array]]:
+def _argmax_masks(x: Array, y: Array, window: Window, rows: slice) -> Iterator[tuple[Region, Region, Array]]:
     """For each place in the window, a mask of the outputs that it won. A tie goes to the first place."""
-    unclaimed = array_module(y).ones(y[rows].shape, bool)
+    unclaimed = np.ones(y[rows].shape, bool)
     for _, outputs, pixels in window.taps(x.shape[:2], rows, y.shape[1]):
         won = x[pixels] == y[rows][outputs]
         won &= unclaimed[outputs]

@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from minigrad.kernels import elementwise, memory, panels, sums, threads
+from minigrad.kernels import elementwise
+from minigrad.kernels.cpu import memory, panels, sums, threads
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
 FEW_CHANNELS = 8
@@ -64,6 +65,10 @@ def filter_gradient(x: np.ndarray, gy: np.ndarray, window: Window) -> np.ndarray
 
     gw = sums.add_up(threads.run(work, threads.deal(_strips(gy.shape, shape[0]))))
     return from_hwck(gw.reshape(*patches.shape[3:], -1))
+
+
+def gradients(x: np.ndarray, w: np.ndarray, gy: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
+    return input_gradient(gy, w, x.shape[2:], window), filter_gradient(x, gy, window)
 
 
 def _patches(x: np.ndarray, window: Window) -> np.ndarray:

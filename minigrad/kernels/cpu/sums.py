@@ -3,22 +3,18 @@
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from minigrad import backend
 from minigrad.backend import Array
-from minigrad.kernels.elementwise import contiguous, each_chunk, memory_order, share
+from minigrad.kernels.elementwise import SHORT_AXIS, SMALL, each_chunk, memory_order, share
 
-SMALL = 1 << 14  # elements; below this, plain NumPy is as quick
 FEW_SUMS = 1 << 12
-SHORT_AXIS = 100
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
     """The sum over these axes. Over the slowest or the fastest axes of a large array, it is a product with ones."""
-    if x.size < SMALL or x.dtype.kind != "f" or backend.on_gpu(x):
+    if x.size < SMALL:
         return x.sum(axes)
     summed, kept = [axis for axis in memory_order(x) if axis in axes], [a for a in range(x.ndim) if a not in axes]
     shape = [x.shape[axis] for axis in kept]
@@ -36,13 +32,6 @@ def _column_sums(matrix: np.ndarray) -> np.ndarray:
     return np.ones(len(matrix), matrix.dtype) @ matrix if matrix.shape[1] > 1 else matrix.sum(axis=0)
 
 
-def for_reducing(x: Array, axis: int) -> Array:
-    """`x`, copied so that this axis is the slowest if it is short and the fastest."""
-    if x.size < SMALL or x.shape[axis] > SHORT_AXIS or memory_order(x)[-1] != axis % x.ndim or backend.on_gpu(x):
-        return x
-    return np.moveaxis(contiguous(np.moveaxis(x, axis, 0)), 0, axis)
-
-
 def add_up(arrays: Iterable[Array]) -> Array:
     """The sum of arrays that nobody else holds, made in the first."""
     arrays = iter(arrays)
@@ -50,14 +39,3 @@ def add_up(arrays: Iterable[Array]) -> Array:
     for array in arrays:
         each_chunk(operator.iadd, result, array)
     return result
-
-
-def dot(a: Array, b: Array) -> Any:
-    """Σ a · b over all elements."""
-    order = memory_order(a)
-    left, right = a.transpose(order).reshape(-1), b.transpose(order).reshape(-1)
-    return sum(share(lambda part: left[part] @ right[part], len(left), left))
-
-
-def sum_of_squares(x: Array) -> Any:
-    return dot(x, x)

@@ -18,6 +18,7 @@ BRIEF = 1 << 19  # elements that one thread passes over in less time than it tak
 BUFFER = 1024  # elements; NumPy copies rows that are shorter than its buffer before it works on them
 
 _turn = threading.Lock()  # BLAS's thread count belongs to the whole process, so callers take turns with the cores
+_limits: list[Any] = []  # the limit on BLAS of the thread whose turn it is
 
 
 class _ThisThread(threading.local):
@@ -49,8 +50,17 @@ def _helper(number: int) -> SimpleQueue:
     return inbox
 
 
+def _start_afresh() -> None:
+    """Threads do not survive a fork. One that was in a kernel would hold its turn, and its limit on BLAS, for ever."""
+    global _turn
+    _turn = threading.Lock()
+    _helper.cache_clear()
+    while _limits:
+        _limits.pop().restore_original_limits()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helper.cache_clear)  # threads do not survive a fork
+    os.register_at_fork(after_in_child=_start_afresh)
 
 
 def inside_job() -> bool:
@@ -75,8 +85,9 @@ def run[Job](work: Callable[[Job], Any], jobs: Sequence[Job], alone: bool = Fals
     results: list[Any] = [None] * len(jobs)
     waiting, errors = deque((work, job, results, index) for index, job in enumerate(jobs)), list[BaseException]()
     at_work = [threading.Lock() for _ in range(0 if alone else min(count(), len(jobs)) - 1)]
-    with _turn, blas().limit(limits=1):  # set_num_threads is quicker, but heeds only the first thread to call it
+    with _turn, blas().limit(limits=1) as limit:  # set_num_threads is quicker, but heeds only its first caller
         try:
+            _limits.append(limit)
             for number, lock in enumerate(at_work):
                 _helper(number).put((waiting, lock, errors))
             _work_through(waiting)
@@ -84,6 +95,7 @@ def run[Job](work: Callable[[Job], Any], jobs: Sequence[Job], alone: bool = Fals
             for lock in at_work:
                 with lock:  # waits for a helper that has a job; one that wakes later finds none
                     pass
+            _limits.clear()
     if errors:
         raise errors[0]
     return results

@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from minigrad.config import Config
-from minigrad.kernels import filters, memory, panels, sums, threads, tiles
-from minigrad.kernels.filters import Transformed, mix
-from minigrad.kernels.tiles import Run
+from minigrad.kernels.cpu import filters, memory, panels, sums, threads, tiles
+from minigrad.kernels.cpu.filters import Transformed, mix
+from minigrad.kernels.cpu.tiles import Run
+from minigrad.kernels.tiles import full_padding, transforms
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
 FILTER_COST = 50  # transforming the filters and reading them takes as long as the products of this many tiles
@@ -26,10 +27,6 @@ WIDE = 256 * 128  # C·K from which the transformed filters outgrow the cache
 SMALL_BLOCK = 128  # tiles, at least, in a block that one thread works on
 LARGE_BLOCK = 1 << 24  # elements in the transformed tiles of a block that all threads work on
 FEW_TILES = 3 << 20  # elements in transformed tiles that can stay in the cache that the cores share
-
-
-def suits(window: Window) -> bool:
-    return window == Window((3, 3), pad=window.pad) and max(window.pad) <= 2
 
 
 def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
@@ -82,11 +79,6 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
     return None if gx is None else from_hwnc(gx), from_hwck(gw)
 
 
-def full_padding(window: Window) -> Pair:
-    """The padding of gy that lets every output reach all the pixels that it read."""
-    return 2 - window.pad[0], 2 - window.pad[1]
-
-
 class Plan:
     """How one convolution is cut up: the tile size, and blocks of tiles that go through the three steps at once.
 
@@ -100,7 +92,7 @@ class Plan:
 
         self.size, self.batch, self.dtype = size, batch, dtype
         self.m = min(range(2, 7), key=lambda m: (m + 2) ** 2 * (count_tiles(m) + FILTER_COST))
-        self.A, B, self.GG = tiles.transforms(self.m, dtype)
+        self.A, B, self.GG = transforms(self.m, dtype)
         self.AT, self.BT, self.turned = map(np.ascontiguousarray, (self.A.T, B.T, self.GG[:, ::-1]))
         a_tile = len(self.GG) * max(channels)
         self.together = channels[0] * channels[1] >= WIDE

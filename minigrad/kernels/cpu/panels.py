@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from minigrad.kernels import threads
+from minigrad.kernels.cpu import threads
 
 SMALL_PRODUCT = 10**6
 WIDTHS = (64, 48, 32)  # whole vector registers, best first

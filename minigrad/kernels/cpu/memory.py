@@ -5,6 +5,7 @@ fills it. So we keep large regions and lend out pieces. A piece comes back when 
 """
 
 import math
+import os
 import threading
 import weakref
 from collections import deque
@@ -47,6 +48,17 @@ _regions: list[_Region] = []
 _returned: deque[tuple[_Region, int, int]] = deque()  # an array can die at any moment, so its finaliser takes no lock
 _lock = threading.Lock()
 _this_thread = threading.local()
+
+
+def _start_afresh() -> None:
+    """At a fork, another thread may have held the lock, and been halfway through changing a region."""
+    global _lock
+    _lock = threading.Lock()
+    _regions.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
 
 
 def _lend(size: int) -> tuple[_Region, int]:

@@ -1,0 +1,54 @@
+"""The activations that most numbers pass through, each written straight into its result. For both devices."""
+
+import numpy as np
+
+from minigrad.backend import Array, array_module, on_gpu
+from minigrad.kernels.elementwise import CHUNK, apply, for_reducing
+
+
+def relu(x: Array) -> Array:
+    return apply(_positive_part, x)
+
+
+def _positive_part(x: Array, out: Array | None = None) -> Array:
+    """max(x, 0). NumPy's clip takes longer to start than its maximum, but then runs three times as fast."""
+    if x.size < 1 << 13 or on_gpu(x):
+        return array_module(x).maximum(x, 0, out=out)
+    return x.clip(0, np.inf, out=out)
+
+
+def relu_gradient(gy: Array, y: Array) -> Array:
+    xp = array_module(y)
+    return apply(lambda y, gy, out=None: xp.multiply(gy, y > 0, out=out), y, gy)
+
+
+def sigmoid(x: Array) -> Array:
+    def work(x: Array, out: Array | None = None) -> Array:
+        xp = array_module(x)
+        with np.errstate(over="ignore"):  # e⁻ˣ may overflow to ∞, which rightly gives 0
+            denominator = xp.exp(xp.negative(x, out=out), out=out)
+        denominator += 1
+        return xp.divide(1, denominator, out=out)
+
+    return apply(work, x, chunk=CHUNK)
+
+
+def softplus(x: Array) -> Array:
+    def work(x: Array, out: Array | None = None) -> Array:
+        xp = array_module(x)
+        small = xp.exp(-xp.abs(x))  # no exponent here can overflow
+        total = 1 + small
+        lost = small - (total - 1)  # by rounding. Adding it back gives log1p, which takes five times as long as log
+        return xp.add(_positive_part(x), xp.log(total) + lost, out=out)
+
+    return apply(work, x, chunk=CHUNK)
+
+
+def softmax(x: Array, axis: int) -> tuple[Array, Array, Array]:
+    """eˣ / Σ eˣ, with the largest x and Σ e^(x - largest), from which its logarithm follows without underflow."""
+    x = for_reducing(x, axis)
+    largest = x.max(axis=axis, keepdims=True)
+    y = x - largest  # the result is the same, and nothing overflows
+    total = array_module(x).exp(y, out=y).sum(axis=axis, keepdims=True)
+    y /= total
+    return y, largest, total
