@@ -3,7 +3,8 @@
 A GPU takes each pass whole, and gains only from the order.
 """
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,15 @@ def for_reducing(x: Array, *axes: int) -> Array:
     if x.shape[axis := axes[0]] > SHORT_AXIS or memory_order(x)[-1] != axis % x.ndim:
         return x
     return np.moveaxis(contiguous(np.moveaxis(x, axis, 0)), 0, axis)
+
+
+def add_up(arrays: Iterable[Array]) -> Array:
+    """The sum of arrays that nobody else holds, made in the first."""
+    arrays = iter(arrays)
+    result = next(arrays)
+    for array in arrays:
+        each_chunk(operator.iadd, result, array)
+    return result
 
 
 def dot(a: Array, b: Array) -> Any:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from minigrad import Layer, Parameter, Variable, optimizers
+from minigrad import Layer, Parameter, Variable, optimizers, using_config
 from tests.helpers import relative_error
 
 
@@ -35,6 +35,39 @@ def test_updates_match_pytorch(torch, rng, ours, theirs, options, shape):
         optimizer.update(), oracle.step()
     assert layer.w.dtype == np.float32
     assert relative_error(layer.w.data - start, tensor.detach().numpy() - start) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["SGD", "MomentumSGD", "AdaGrad", "Adam", "AdamW"])
+def test_a_fast_update_is_the_formula(name, move, monkeypatch):
+    kind = getattr(optimizers, name)
+    fast, calls = optimizers.FAST[kind.update_one], []
+    monkeypatch.setitem(optimizers.FAST, kind.update_one, lambda *arguments: calls.append(fast(*arguments)))
+
+    def trained(plainly):
+        start, *gradients = np.random.default_rng(0).standard_normal((4, 300, 230), np.float32)
+        layer = layer_with(move(start).T)
+        optimizer = kind(lr=0.1).setup(layer)
+        optimizer.scale_lr(layer, 3)
+        with using_config("force_im2col", plainly):
+            for gradient in gradients:
+                layer.w.grad = Variable(move(gradient.T.copy()))
+                optimizer.update()
+        return [layer.w.data, *optimizer.state_of(layer.w)]
+
+    assert max(map(relative_error, trained(plainly=False), trained(plainly=True))) < 1e-6
+    assert len(calls) == 3
+
+
+def test_a_subclasss_formula_runs_whatever_the_size():
+    class Twice(optimizers.SGD):
+        def update_one(self, param):
+            super().update_one(param)
+            super().update_one(param)
+
+    layer = layer_with(np.zeros(100_000))
+    layer.w.backward()
+    Twice(lr=1).setup(layer).update()
+    assert (layer.w.data == -2).all()
 
 
 def test_adagrad_follows_its_formula():

@@ -53,7 +53,7 @@ def _column_dots(a: Array, b: Array) -> Array:
 
 
 def _by_channel(rows: list[Array], x: Array) -> Array:
-    return sums.add_up(rows).reshape(-1, x.shape[1]).sum(axis=0)
+    return elementwise.add_up(rows).reshape(-1, x.shape[1]).sum(axis=0)
 
 
 def _order(x: Array) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from minigrad.kernels import elementwise
-from minigrad.kernels.cpu import memory, panels, sums, threads
+from minigrad.kernels.cpu import memory, panels, threads
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
 FEW_CHANNELS = 8
@@ -61,9 +61,9 @@ def filter_gradient(x: np.ndarray, gy: np.ndarray, window: Window) -> np.ndarray
         return np.matmul(_matrix(patches[rows]).T, gy[rows].reshape(-1, shape[1]), out=memory.empty(shape, x.dtype))
 
     def work(hand: list[slice]) -> np.ndarray:
-        return sums.add_up(map(product, hand))
+        return elementwise.add_up(map(product, hand))
 
-    gw = sums.add_up(threads.run(work, threads.deal(_strips(gy.shape, shape[0]))))
+    gw = elementwise.add_up(threads.run(work, threads.deal(_strips(gy.shape, shape[0]))))
     return from_hwck(gw.reshape(*patches.shape[3:], -1))
 
 

@@ -1,13 +1,11 @@
 """Sums of large arrays. NumPy pays for each run along an axis, so a sum with many short runs goes to BLAS instead."""
 
 import math
-import operator
-from collections.abc import Iterable
 
 import numpy as np
 
 from minigrad.backend import Array
-from minigrad.kernels.elementwise import SHORT_AXIS, SMALL, each_chunk, memory_order, share
+from minigrad.kernels.elementwise import SHORT_AXIS, SMALL, memory_order, share
 
 FEW_SUMS = 1 << 12
 
@@ -30,12 +28,3 @@ def total(x: Array, axes: tuple[int, ...]) -> Array:
 
 def _column_sums(matrix: np.ndarray) -> np.ndarray:
     return np.ones(len(matrix), matrix.dtype) @ matrix if matrix.shape[1] > 1 else matrix.sum(axis=0)
-
-
-def add_up(arrays: Iterable[Array]) -> Array:
-    """The sum of arrays that nobody else holds, made in the first."""
-    arrays = iter(arrays)
-    result = next(arrays)
-    for array in arrays:
-        each_chunk(operator.iadd, result, array)
-    return result

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.config import Config
-from minigrad.kernels.cpu import filters, memory, panels, sums, threads, tiles
+from minigrad.kernels import elementwise
+from minigrad.kernels.cpu import filters, memory, panels, threads, tiles
 from minigrad.kernels.cpu.filters import Transformed, mix
 from minigrad.kernels.cpu.tiles import Run
 from minigrad.kernels.tiles import full_padding, transforms
@@ -67,7 +68,7 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
         return plan.spread("p", x, plan.A, (0, 0), block).swapaxes(1, 2), v
 
     def total(blocks: list[list[Run]]) -> np.ndarray:
-        return sums.add_up(_sum_over_tiles(*transformed(block)) for block in blocks)
+        return elementwise.add_up(_sum_over_tiles(*transformed(block)) for block in blocks)
 
     gw = memory.empty((3, 3, x.shape[3], gy.shape[3]), x.dtype)
     if plan.few_tiles:  # a few channels at a time, so that what is summed stays in the cache until it is mixed
@@ -75,7 +76,7 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
         threads.run(lambda part: mix(plan.turned.T, _sum_over_tiles(d[:, part], v), gw[:, :, part]), parts)
     else:
         hands = [plan.blocks] if plan.together else threads.deal(plan.blocks)
-        mix(plan.turned.T, sums.add_up(plan.each(total, hands)), gw)
+        mix(plan.turned.T, elementwise.add_up(plan.each(total, hands)), gw)
     return None if gx is None else from_hwnc(gx), from_hwck(gw)
 
 

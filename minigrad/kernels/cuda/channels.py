@@ -21,14 +21,14 @@ def dot(a: Array, b: Array) -> Array:
 
 def moments(x: Array) -> tuple[Array, Array]:
     pixels = _channels_last(x)
-    mean = sums.column_sums(pixels) / len(pixels)
+    mean = sums.total(pixels, (0,)) / len(pixels)
     return mean, _sum_of_products(pixels, pixels, mean) / len(pixels)
 
 
 def _sum_of_products(a: Array, b: Array, centre: Array | None) -> Array:
-    folded = sums.room_for_folding(a)
+    folded = elementwise.empty((-(-len(a) // sums.RUN), a.shape[1]), a)
     launch("channels", "fold_products", folded.size, a, b, centre, folded, a.size, a.shape[1])
-    return sums.column_sums(folded)
+    return sums.total(folded, (0,))
 
 
 def _order(x: Array) -> tuple[int, ...]:

@@ -16,16 +16,11 @@ def total(x: Array, axes: tuple[int, ...]) -> Array:
     if not kept or x.size <= FEW_ROWS * math.prod(shape):
         return x.sum(axes)
     rows = x.transpose([axis for axis in elementwise.memory_order(x) if axis in axes] + kept)
-    return column_sums(rows.reshape(-1, math.prod(shape))).reshape(shape) if rows.flags.c_contiguous else x.sum(axes)
-
-
-def column_sums(matrix: Array) -> Array:
+    if not rows.flags.c_contiguous:
+        return x.sum(axes)
+    matrix = rows.reshape(-1, math.prod(shape))
     while len(matrix) > FEW_ROWS:
-        folded = room_for_folding(matrix)
+        folded = elementwise.empty((-(-len(matrix) // RUN), matrix.shape[1]), matrix)
         launch("sums", "fold", folded.size, matrix, folded, matrix.size)
         matrix = folded
-    return matrix.sum(axis=0)
-
-
-def room_for_folding(matrix: Array) -> Array:
-    return elementwise.empty((-(-len(matrix) // RUN), matrix.shape[1]), matrix)
+    return matrix.sum(axis=0).reshape(shape)
