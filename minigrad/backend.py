@@ -114,9 +114,9 @@ def beside(array: Any, other: Array) -> Array:
 
 def memory_id(array: Array) -> int:
     """The same number for an array and all its views."""
-    return id(array if array.base is None else array.base)
+    return id(array if (base := array.base) is None else base)
 
 
 def is_writable(array: Array) -> bool:
     """Whether each element can be changed on its own. CuPy has no read-only arrays, but it has broadcast ones."""
-    return 0 not in array.strides and (on_gpu(array) or array.flags.writeable)
+    return 0 not in array.strides and getattr(array.flags, "writeable", True)

@@ -17,14 +17,14 @@ from minigrad import backend
 from minigrad.backend import Array
 from minigrad.config import Config, using_config
 from minigrad.operators import Operators
-from minigrad.saved import Saved, clock, note_change
+from minigrad.saved import Saved, clock, distinct, note_change, places
 
 
 class Variable(Operators):
     """An array (`data`), its gradient (`grad`, a Variable too) and the Function that made it (`creator`)."""
 
     def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True) -> None:
-        self._data: Any = None if data is None else backend.as_array(data)
+        self._data: Any = data if type(data) is np.ndarray or data is None else backend.as_array(data)
         if self._data is not None and self._data.dtype.kind not in "biuf":
             raise TypeError(f"a Variable holds an array of real numbers, not {type(data).__name__} ({self.dtype})")
         self.name = name
@@ -42,9 +42,6 @@ class Variable(Operators):
         if array is self._data is not None:  # `x.data -= step` has written in place
             note_change(array)
         self._data = array
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"creator": None, "slot": 0}  # a pickle or a copy takes the values, and not the graph
 
     def cleargrad(self) -> None:
         self.grad = None
@@ -92,7 +89,7 @@ type Operand = Variable | np.ndarray | float
 
 def as_variable(value: Any) -> Variable:
     """A Variable as it is; an array or a number as a constant, which is never differentiated."""
-    return value if isinstance(value, Variable) else Variable(value, requires_grad=False)
+    return value if isinstance(value, Variable) else Variable(value, None, False)
 
 
 class Source(NamedTuple):
@@ -125,30 +122,26 @@ class Function:
     def __call__(self, *values: Any) -> Any:
         if self._results:
             raise RuntimeError(f"this {type(self).__name__} is in a graph already: make a new one for each call")
-        inputs = [as_variable(value) for value in values]
-        arrays = [x._data for x in inputs]
-        if Config.enable_backprop:
+        inputs, arrays = [], []
+        for value in values:
+            inputs.append(x := value if isinstance(value, Variable) else Variable(value, None, False))
+            arrays.append(x._data)
+        if recording := Config.enable_backprop:
             self._sources = [Source.of(x) if x.requires_grad else None for x in inputs]
-            if len(set(map(id, arrays))) < len(arrays):  # two inputs share an array: views tell which one is saved
-                arrays = [array[...] for array in arrays]
+            arrays = distinct(arrays)
         result = self.forward(*arrays)
-        results = result if isinstance(result, tuple) else (result,)
-        outputs = [Variable(y, None, False) for y in results]
+        several = isinstance(result, tuple)
+        outputs = [Variable(y, None, False) for y in result] if several else [Variable(result, None, False)]
         if Config.watch:
             Config.watch(self, inputs, outputs)
-        if any(self._sources):  # constants give a constant
-            self._record(inputs, outputs, [*arrays, *results])
+        if recording and any(self._sources):  # constants give a constant
+            self._record(inputs, outputs, [*arrays, *result] if several else [*arrays, result])
         return outputs if len(outputs) > 1 else outputs[0]
 
     def _record(self, inputs: list[Variable], outputs: list[Variable], arrays: list[Array]) -> None:
-        """Enter this call in the graph. A place is a number that counts through the inputs, and then the outputs."""
-        self._time, self._places = next(clock), list[Any](range(len(arrays)))
-        if self._to_save is not None:
-            place_of = {id(array): place for place, array in enumerate(arrays)} | {id(None): None}
-            self._places, self._to_save = [place_of.get(id(array), -1) for array in self._to_save], None
-            if -1 in self._places:
-                raise ValueError("save_for_backward takes the inputs and outputs of forward; keep other arrays on self")
-        variables = inputs + outputs
+        """Enter this call in the graph. `arrays` are those that `forward` took and gave."""
+        self._time, self._places = next(clock), places(self._to_save, arrays)  # counting the inputs, then the outputs
+        variables, self._to_save = inputs + outputs, None
         self._saved: Any = {at: Saved(variables[at], at < len(inputs)) for at in self._places if at is not None}
         # Outputs point to their creator, so it points back weakly: without a cycle, a graph is freed at once.
         self._results = [(weakref.ref(y), y._data.shape, y._data.dtype) for y in outputs]
@@ -180,7 +173,7 @@ class Function:
         return [partial(Function.output, self, slot) for slot in range(len(self._results))]
 
     def _variable_at(self, place: int | None) -> Any:
-        if place is None or (saved := (self._saved or {}).get(place)) is None:
+        if not self._saved or (saved := self._saved.get(place)) is None:
             return None
         saved.check(self, self._time)  # that nobody has changed it
         if saved.variable is not None:
@@ -234,12 +227,11 @@ class BackwardPass:
 
     def send(self, source: Source, gradient: Variable) -> Variable:
         """Add a gradient to its source's total, and return that. Summing to the source's shape undoes broadcasting."""
-        if gradient.shape != source.shape:
+        if gradient._data.shape != source.shape:
             gradient = gradient.sum_to(source.shape)
-        if gradient.dtype != source.dtype and source.dtype.kind == "f":
-            gradient = gradient.astype(source.dtype)
-        elif gradient.dtype.kind != "f":  # in an integer's own dtype, its gradient could wrap around
-            gradient = gradient.astype(np.float64)
+        dtype = source.dtype if source.dtype.kind == "f" else np.float64  # in integers, a gradient could wrap around
+        if gradient._data.dtype != dtype:
+            gradient = gradient.astype(dtype)
         origin = source.origin
         if isinstance(origin, Variable):
             origin.grad = self.unshared(gradient) if origin.grad is None else origin.grad + gradient
@@ -253,8 +245,8 @@ class BackwardPass:
 
     def unshared(self, gradient: Variable) -> Variable:
         """A gradient that is safe to change in place. `a + b` sends one array both ways; `sum` repeats one number."""
-        memory = backend.memory_id(gradient.data)
-        if memory in self.handed_out or not backend.is_writable(gradient.data):
+        memory = backend.memory_id(gradient._data)
+        if memory in self.handed_out or not backend.is_writable(gradient._data):
             return gradient.astype(gradient.dtype)  # a copy
         self.handed_out.add(memory)
         return gradient

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 class Operators:
     data: Any
     grad: Variable | None
-    shape, ndim = property(attrgetter("data.shape")), property(attrgetter("data.ndim"))
-    size, dtype = property(attrgetter("data.size")), property(attrgetter("data.dtype"))
+    shape, ndim = property(attrgetter("_data.shape")), property(attrgetter("_data.ndim"))
+    size, dtype = property(attrgetter("_data.size")), property(attrgetter("_data.dtype"))
     __array_ufunc__ = None  # NumPy leaves `array + variable` to us, and refuses np.exp(variable), which has no gradient
 
     def __add__(self, other: Operand) -> Variable:
@@ -97,9 +97,9 @@ class Operators:
         self._move(backend.to_gpu)
 
     def _move(self, move: Callable[[Any], Any]) -> None:
-        for variable in (self, self.grad):
+        for variable in list[Any]([self, self.grad]):
             if variable is not None and variable.data is not None:
-                variable.data = move(variable.data)
+                variable._data = move(variable.data)
 
     # What follows gives plain arrays and numbers, which have no gradient.
     def __eq__(self, other: object) -> Any:
@@ -145,6 +145,9 @@ class Operators:
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: dict[str, Any]) -> Any:
         return function(*_arrays(args), **{name: _arrays(value) for name, value in options.items()})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"creator": None, "slot": 0}  # a pickle or a copy takes the values, and not the graph
 
     def __format__(self, spec: str) -> str:
         return format(backend.to_cpu(self.data), spec) if spec else repr(self)

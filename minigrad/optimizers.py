@@ -43,14 +43,14 @@ class Optimizer:
     def update(self) -> None:
         if self.target is None:
             raise RuntimeError("this optimiser has no model: call setup(model) first")
-        params = list(self.target.params())
+        params, fast = list(self.target.params()), FAST.get(type(self).update_one)
         for hook in self.hooks:
             hook(_with_gradients(params))
         for param in _with_gradients(params):
             if not backend.is_writable(param.data):
                 param.data = param.data.copy(order="K")
             self.steps[param] = self.steps.get(param, 0) + 1
-            if (fast := FAST.get(type(self).update_one)) and (kernel := update_kernel(param.data)):
+            if fast and (kernel := update_kernel(param.data)):
                 arrays = [param.data, _gradient(param), *self.state_of(param)]
                 fast(self, kernel, arrays, self.lr_of(param), self.steps[param])
                 note_change(param.data)

@@ -51,6 +51,7 @@ class Filters(Parameter):
         self.data = from_hwck(to_hwck(self.data))
 
     def _move(self, move: Any) -> None:
+        before = self.data
         super()._move(move)
-        if self.data is not None:
+        if self.data is not before:
             self.assign(self.data)  # a copy to another device may come out in another order

@@ -10,31 +10,40 @@ from minigrad.core import Function, Operand, Variable, as_variable
 from minigrad.kernels import elementwise
 
 
-def floats(*values: Any, keep_integers: bool = False) -> Any:
+def floats(*values: Any) -> Any:
     """An op's inputs in one floating-point dtype, on one device. Integers with no float beside them become float32."""
-    if _are_alike(values):
-        return values
-    inputs = [None if isinstance(value, int | float | np.generic) else as_variable(value) for value in values]
-    arrays = [x.data for x in inputs if x is not None]
-    xp, dtype = backend.array_module(*arrays), _common_dtype(values, arrays, keep_integers)
-    return [
-        xp.full((), value, dtype) if x is None else x if x.data.dtype == dtype else cast(x, dtype)
-        for x, value in zip(inputs, values)
-    ]
+    return _if_usual(values) or _converted(values, keep_integers=False)
 
 
 def alike(*values: Any) -> Any:
     """As `floats`, for an op that gives whole numbers for whole numbers: if all are integers, they stay so."""
-    return floats(*values, keep_integers=True)
+    return _if_usual(values) or _converted(values, keep_integers=True)
 
 
-def _are_alike(values: tuple[Any, ...]) -> bool:
-    """The usual case, told quickly: NumPy arrays, bare or in Variables, all float32 or all float64."""
-    kinds = set()
+def _if_usual(values: tuple[Any, ...]) -> Any:
+    """The usual case, told quickly: NumPy arrays of one floating-point dtype, bare or in Variables, and numbers."""
+    dtype, numbers = None, False
     for value in values:
-        array = value.data if isinstance(value, Variable) else value
-        kinds.add(array.dtype.char if type(array) is np.ndarray else None)
-    return kinds == {"f"} or kinds == {"d"}
+        array = value._data if isinstance(value, Variable) else value
+        if type(array) is np.ndarray and (dtype is None or array.dtype is dtype):
+            dtype = array.dtype
+        elif type(array) in (int, float):
+            numbers = True
+        else:
+            return None
+    if dtype is None or dtype.char not in "fd":
+        return None
+    return [np.asarray(x, dtype) if type(x) in (int, float) else x for x in values] if numbers else values
+
+
+def _converted(values: tuple[Any, ...], keep_integers: bool) -> list[Any]:
+    inputs = [None if isinstance(value, int | float | np.generic) else as_variable(value) for value in values]
+    arrays = [x.data for x in inputs if x is not None]
+    xp, dtype = backend.array_module(*arrays), _common_dtype(values, arrays, keep_integers)
+    return [
+        xp.full((), value, dtype) if x is None else x if x.dtype == dtype else cast(x, dtype)
+        for x, value in zip(inputs, values)
+    ]
 
 
 def _common_dtype(values: tuple[Any, ...], arrays: list[Array], keep_integers: bool) -> Any:

@@ -48,22 +48,22 @@ class SoftmaxCrossEntropy(Function):
 
     def backward(self, gy: Variable) -> Variable:
         (x,) = self.saved_variables
-        return SoftmaxError(self.error)(x) * (gy / self.count)
+        return SoftmaxError(self.error, self.count)(x, gy)
 
 
 class SoftmaxError(Function):
-    """The error that `SoftmaxCrossEntropy` found, as a function of x. Its gradient is softmax's."""
+    """The gradient above, error · g / N, as a function of x and g. The error's own gradient is softmax's."""
 
-    def __init__(self, error: Array) -> None:
-        self.error = error
+    def __init__(self, error: Array, count: int) -> None:
+        self.error, self.count = error, count
 
-    def forward(self, x: Array) -> Array:
-        self.save_for_backward(x)
-        return self.error
+    def forward(self, x: Array, g: Array) -> Array:
+        return self.error * (g / self.count)
 
-    def backward(self, gy: Variable) -> Variable:
-        (x,) = self.saved_variables
-        return softmax_gradient(softmax(x), gy, axis=1)
+    def backward(self, gy: Variable) -> Any:
+        x, g = self.inputs
+        p, gy = softmax(x), gy / self.count
+        return softmax_gradient(p, gy * g, axis=1), gy * (p - (p.data - self.error))
 
 
 class SigmoidCrossEntropy(Function):
@@ -79,16 +79,16 @@ class SigmoidCrossEntropy(Function):
         return gx, -gy * x if self.wants(1) else None
 
 
-class SumOfSquares(Function):
-    """y = Σ x², and ∂y/∂x = 2x."""
+class MeanSquare(Function):
+    """y = Σ x² / N, and ∂y/∂x = 2x / N."""
 
     def forward(self, x: Array) -> Array:
         self.save_for_backward(x)
-        return elementwise.dot(x, x)
+        return elementwise.dot(x, x) / _batch_size(x)
 
     def backward(self, gy: Variable) -> Variable:
         (x,) = self.saved_variables
-        return x * (gy + gy)
+        return x * (gy * (2 / _batch_size(x)))
 
 
 class SmoothL1(Function):
@@ -110,7 +110,7 @@ class SmoothL1(Function):
 def _matched(x: Operand, t: Any) -> tuple[Variable, Variable]:
     """A prediction and its target, in one shape and as floats: in bytes, 10 - 30 would be 236."""
     x, t = map(as_variable, floats(as_variable(x), t))
-    if t.shape != () and (t := _aligned(t, x)).shape != x.shape:
+    if t.shape not in (x.shape, ()) and (t := _aligned(t, x)).shape != x.shape:
         raise ValueError(f"a prediction of shape {x.shape} cannot be compared with a target of shape {t.shape}")
     return x, t
 
@@ -133,14 +133,14 @@ def _per_sample(losses: Variable) -> Variable:
     return losses.sum() / _batch_size(losses)
 
 
-def _batch_size(x: Variable) -> int:
+def _batch_size(x: Variable | Array) -> int:
     return max(1, len(x)) if x.ndim else 1
 
 
 def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
     """Σ (x0 - x1)² / N."""
     x0, x1 = _matched(x0, x1)
-    return SumOfSquares()(x0 - x1) / _batch_size(x0)
+    return MeanSquare()(x0 - x1)
 
 
 def smooth_l1_loss(x: Operand, t: Operand, beta: float = 1.0) -> Variable:

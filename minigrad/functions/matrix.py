@@ -3,9 +3,9 @@
 from typing import Any
 
 from minigrad.backend import Array
-from minigrad.core import Function, Operand, Variable, as_variable
+from minigrad.core import Function, Operand, Variable
 from minigrad.functions.dtypes import alike
-from minigrad.functions.shape import get_item
+from minigrad.functions.reduce import Sum
 
 
 class MatMul(Function):
@@ -24,6 +24,7 @@ class MatMul(Function):
             raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
         y = a @ b
         if bias is not None:
+            self.bias_is_row = bias.shape == y.shape[1:]  # for any other, the engine finds the axes to sum
             y += bias
         return y
 
@@ -33,25 +34,22 @@ class MatMul(Function):
             ga = MatMul(self.trans_b, True)(b, gy) if self.trans_a else MatMul(False, not self.trans_b)(gy, b)
         if self.wants(1):
             gb = MatMul(True, self.trans_a)(gy, a) if self.trans_b else MatMul(not self.trans_a, False)(a, gy)
-        return ga, gb, gy
+        return ga, gb, Sum(gy, 0)(gy) if self.wants(2) and self.bias_is_row else gy
 
 
 def matmul(a: Operand, b: Operand) -> Variable:
     """As in NumPy: leading axes broadcast, and a vector counts as a row on the left and as a column on the right."""
-    if as_variable(b).ndim == 1:
-        return matmul(a, _with_axis(b, (..., None)))[..., 0]
-    if as_variable(a).ndim == 1:
-        return matmul(_with_axis(a, None), b)[..., 0, :]
-    return MatMul()(*alike(a, b))
-
-
-def _with_axis(vector: Operand, index: Any) -> Any:
-    """A bare array stays bare, so that it still takes the dtype of the Variable beside it."""
-    return get_item(vector, index) if isinstance(vector, Variable) else as_variable(vector).data[index]
+    left, right = alike(a, b)
+    if right.ndim == 1:
+        return matmul(left, right[:, None])[..., 0]
+    if left.ndim == 1:
+        return matmul(left[None], right)[..., 0, :]
+    return MatMul()(left, right)
 
 
 def linear(x: Operand, W: Operand, b: Operand | None = None) -> Variable:
     """x (N, in) @ W (in, out) + b (out,)."""
     if b is None:
         return matmul(x, W)
-    return MatMul()(*alike(x, W, b)) if as_variable(x).ndim > 1 and as_variable(W).ndim > 1 else matmul(x, W) + b
+    rows, weights, bias = alike(x, W, b)
+    return MatMul()(rows, weights, bias) if rows.ndim > 1 and weights.ndim > 1 else matmul(rows, weights) + bias

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.backend import Array
 from minigrad.core import Function, Operand, Variable, as_variable
-from minigrad.functions.dtypes import alike, floats
+from minigrad.functions.dtypes import alike
 from minigrad.functions.shape import broadcast_to
 from minigrad.kernels.elementwise import for_reducing
 from minigrad.kernels.selector import sum_kernel
@@ -17,7 +17,7 @@ Axis = int | tuple[int, ...] | None
 
 
 class Reduction(Function):
-    def __init__(self, x: Operand, axis: Axis, keepdims: bool) -> None:
+    def __init__(self, x: Operand, axis: Axis, keepdims: bool = False) -> None:
         self.input_shape = as_variable(x).shape
         self.keepdims: Any = keepdims
         self.axes = _axes(tuple(axis) if isinstance(axis, list) else axis, len(self.input_shape))
@@ -68,7 +68,7 @@ def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
 
 def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
     op = Sum(x, axis, keepdims)
-    return op(*floats(x)) / math.prod(op.input_shape[axis] for axis in op.axes)
+    return op(*alike(x)) / math.prod(op.input_shape[axis] for axis in op.axes)
 
 
 def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:

@@ -148,7 +148,7 @@ def checked_ids(ids: Array, count: int, kind: str) -> Array:
     if ids.dtype.kind not in "iu":
         raise ValueError(f"{kind} must be integers, not {ids.dtype}")
     seen = backend.to_cpu(ids)
-    if seen.size and not 0 <= seen.min() <= seen.max() < count:
+    if seen.size and seen.astype(np.uint64).max() >= count:  # without its sign, -1 is huge
         raise ValueError(f"{kind} must be from 0 to {count - 1}, not {seen.min()} to {seen.max()}")
     return ids
 

@@ -30,6 +30,7 @@ def filter_gradient(x: Array, gy: Array, window: Window) -> Array:
 
 
 def gradients(x: Array, w: Array, gy: Array, window: Window) -> tuple[Array, Array]:
+    """Both at once, for which a fast kernel may share work."""
     return input_gradient(gy, w, x.shape[2:], window), filter_gradient(x, gy, window)
 
 

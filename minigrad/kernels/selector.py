@@ -8,7 +8,7 @@ from minigrad.config import Config
 from minigrad.kernels import cuda, im2col, plain, tiles
 from minigrad.kernels.cpu import channels, columns, pool, sums, updates, winograd
 from minigrad.kernels.cuda import self_check
-from minigrad.kernels.elementwise import CHUNK
+from minigrad.kernels.elementwise import CHUNK, SMALL
 from minigrad.kernels.windows import Window
 
 
@@ -24,7 +24,7 @@ def pool_kernel(x: Array) -> ModuleType:
 
 
 def sum_kernel(x: Array) -> ModuleType:
-    return _pick(x, plain, sums, cuda.sums, self_check.add_up)
+    return plain if x.size < SMALL else _pick(x, plain, sums, cuda.sums, self_check.add_up)
 
 
 def channel_kernel(x: Array) -> ModuleType:

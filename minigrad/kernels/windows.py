@@ -75,3 +75,8 @@ def to_hwck(filters: Array) -> Array:
 
 def from_hwck(filters: Array) -> Array:
     return filters.transpose(3, 2, 0, 1)
+
+
+def channels_last(x: Array) -> tuple[int, ...]:
+    """The order in memory of the axes of (N, C, ...), however many there are."""
+    return (*range(2, x.ndim), 0, 1)

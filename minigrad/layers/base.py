@@ -34,7 +34,7 @@ class Layer:
 
     def cleargrads(self) -> None:
         for param in self.params():
-            param.cleargrad()
+            param.grad = None
 
     def freeze(self, frozen: bool = True) -> None:
         """Stop training this layer. Its gradients are no longer computed, and arrays are no longer kept for them."""
@@ -62,19 +62,18 @@ _HOLDERS = (Parameter, Layer, dict, list, tuple)
 
 def members(layer: Layer) -> list[tuple[tuple[Any, ...], Any]]:
     """The layer and all that it holds, each once, with the keys that lead to it."""
-    found: dict[int, tuple[tuple[Any, ...], Any]] = {}
+    found: dict[int, tuple[tuple[Any, ...], Any]] = {id(layer): ((), layer)}
     _walk(layer, (), found)
     return list(found.values())
 
 
 def _walk(holder: Any, path: tuple[Any, ...], found: dict[int, Any]) -> None:
-    found[id(holder)] = path, holder
-    if isinstance(holder, Parameter):
-        return
     held = vars(holder) if isinstance(holder, Layer) else holder
     for key, member in held.items() if isinstance(held, dict) else enumerate(held):
         if isinstance(member, _HOLDERS) and id(member) not in found:
-            _walk(member, (*path, key), found)
+            found[id(member)] = (*path, key), member
+            if not isinstance(member, Parameter):
+                _walk(member, (*path, key), found)
 
 
 class Model(Layer):

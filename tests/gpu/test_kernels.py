@@ -167,7 +167,7 @@ def test_an_older_card_ignores_tf32(rng, stand_in, monkeypatch):
 
 
 def test_the_selector_picks_the_gpus_kernels_unless_im2col_is_forced():
-    x = to_gpu(np.zeros((1, 64, 8, 8), np.float32))
+    x = to_gpu(np.zeros((1, 64, 16, 16), np.float32))
 
     def picks():
         others = selector.pool_kernel, selector.sum_kernel, selector.channel_kernel, selector.update_kernel

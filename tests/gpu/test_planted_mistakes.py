@@ -74,7 +74,7 @@ FOR_THE_SELF_CHECK = {
     "winograd": ("{1, -2, 4, -8}", "{1, -2, 4, 8}", "is off by", (2, 8, 6, 6), lambda x: F.conv2d(x, x[..., :3, :3])),
     "columns": ("x[t] = sum", "x[t] = sum / 0", "is off by (inf|nan)", (2, 3, 6, 6), lambda x: F.conv2d(x, x, pad=1)),
     "pool": ("y[t] = best;", "y[t] = best", "cannot run", (2, 3, 6, 6), lambda x: F.pooling(x, 2, 2)),
-    "sums": ("i < size", "i < size - threads", "is off by", (2000, 3), lambda x: F.sum(x, 0)),
+    "sums": ("i < size", "i < size - threads", "is off by", (2000, 9), lambda x: F.sum(x, 0)),
     "channels": ("scale2[c]", "scale[c]", "is off by", (4, 4), lambda x: F.channel_affine(x, x[0], x[1])),
     "updates": ("rate2 * (", "rate1 * (", "is off by", (4, 4), after_an_update),
 }

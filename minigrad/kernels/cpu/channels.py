@@ -7,6 +7,7 @@ import numpy as np
 from minigrad.backend import Array
 from minigrad.kernels import elementwise
 from minigrad.kernels.cpu import sums
+from minigrad.kernels.windows import channels_last
 
 ROW = 2048  # elements; NumPy is quick along rows of about this length, and slow along a few channels
 PART = 2 * elementwise.CHUNK
@@ -15,7 +16,7 @@ PART = 2 * elementwise.CHUNK
 def affine(
     x: Array, scale: Array, shift: Array | None = None, x2: Array | None = None, scale2: Array | None = None
 ) -> Array:
-    y = elementwise.empty(x.shape, x, _order(x))
+    y = elementwise.empty(x.shape, x, channels_last(x))
     rows, into, rows2 = _rows(x), _rows(y), None if x2 is None else _rows(x2)
     scale = _along(rows, scale)
     shift, scale2 = (None if values is None else _along(rows, values) for values in (shift, scale2))
@@ -56,14 +57,10 @@ def _by_channel(rows: list[Array], x: Array) -> Array:
     return elementwise.add_up(rows).reshape(-1, x.shape[1]).sum(axis=0)
 
 
-def _order(x: Array) -> tuple[int, ...]:
-    return (*range(2, x.ndim), 0, 1)
-
-
 def _rows(x: Array) -> Array:
     """x as a matrix, each of whose rows holds some whole pixels."""
     pixels = math.gcd(x.size // x.shape[1], 1 << (ROW // x.shape[1]).bit_length())
-    return elementwise.contiguous(x.transpose(_order(x))).reshape(-1, pixels * x.shape[1])
+    return elementwise.contiguous(x.transpose(channels_last(x))).reshape(-1, pixels * x.shape[1])
 
 
 def _along(rows: Array, values: Array) -> Array:

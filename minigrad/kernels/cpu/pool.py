@@ -38,7 +38,7 @@ def _combine(combine: Callable[..., Array], start: float, x: Array, window: Wind
 
 def upsample(y: Array, image: Pair, window: Window) -> Array:
     y = to_hwnc(y)
-    if _tiles(window):
+    if _side_by_side(window):
         return _fill_tiles(lambda rows, out: np.copyto(out, y[rows, None, :, None]), y, image, window)
 
     def parts(rows: slice) -> Iterator[Part]:
@@ -61,7 +61,7 @@ def max_pool_gradient(gy: Array, x: Array, y: Array, window: Window) -> Array:
     def parts(rows: slice) -> Iterator[Part]:
         return ((pixels, gy[rows][outputs] * won) for outputs, pixels, won in _argmax_masks(x, y, window, rows))
 
-    if _tiles(window):
+    if _side_by_side(window):
         return _fill_tiles(fill, gy, x.shape[:2], window)
     return _scatter(parts, gy, x.shape[:2], window)
 
@@ -88,7 +88,7 @@ def _scatter(parts: Callable[[slice], Iterator[Part]], y: Array, image: Pair, wi
     return from_hwnc(x)
 
 
-def _tiles(window: Window) -> bool:
+def _side_by_side(window: Window) -> bool:
     """Whether the windows lie side by side. Then no pixel is in two, and all places can be written in one pass."""
     return window == Window(window.size, window.size)
 

@@ -5,15 +5,13 @@ import math
 import numpy as np
 
 from minigrad.backend import Array
-from minigrad.kernels.elementwise import SHORT_AXIS, SMALL, memory_order, share
+from minigrad.kernels.elementwise import SHORT_AXIS, memory_order, share
 
 FEW_SUMS = 1 << 12
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
     """The sum over these axes. Over the slowest or the fastest axes of a large array, it is a product with ones."""
-    if x.size < SMALL:
-        return x.sum(axes)
     summed, kept = [axis for axis in memory_order(x) if axis in axes], [a for a in range(x.ndim) if a not in axes]
     shape = [x.shape[axis] for axis in kept]
     outputs = math.prod(shape)
