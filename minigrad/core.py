@@ -16,7 +16,7 @@ import numpy as np
 from minigrad import backend
 from minigrad.backend import Array
 from minigrad.config import Config, using_config
-from minigrad.operators import Operators
+from minigrad.operators import Operators, plain_array
 from minigrad.saved import Saved, clock, distinct, note_change, places
 
 
@@ -24,7 +24,7 @@ class Variable(Operators):
     """An array (`data`), its gradient (`grad`, a Variable too) and the Function that made it (`creator`)."""
 
     def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True) -> None:
-        self._data: Any = data if type(data) is np.ndarray or data is None else backend.as_array(data)
+        self._data: Any = data if type(data) is np.ndarray or data is None else plain_array(data)
         if self._data is not None and self._data.dtype.kind not in "biuf":
             raise TypeError(f"a Variable holds an array of real numbers, not {type(data).__name__} ({self.dtype})")
         self.name = name
@@ -172,7 +172,7 @@ class Function:
     def outputs(self) -> list[Callable[[], Variable]]:
         return [partial(Function.output, self, slot) for slot in range(len(self._results))]
 
-    def _variable_at(self, place: int | None) -> Any:
+    def _variable_at(self, place: Any) -> Any:
         if not self._saved or (saved := self._saved.get(place)) is None:
             return None
         saved.check(self, self._time)  # that nobody has changed it

@@ -161,3 +161,14 @@ def _arrays(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(_arrays, value))
     return value.data if isinstance(value, Operators) else value
+
+
+def plain_array(data: Any) -> backend.Array:
+    """Numbers as an array. NumPy would convert Variables among them too, and so cut off their gradients unnoticed."""
+    if _holds_a_variable(data):
+        raise TypeError("expected numbers or an array, not Variables: join those with F.concat, or take their .data")
+    return backend.as_array(data)
+
+
+def _holds_a_variable(value: Any) -> bool:
+    return any(map(_holds_a_variable, value)) if isinstance(value, list | tuple) else isinstance(value, Operators)

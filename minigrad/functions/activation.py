@@ -130,7 +130,7 @@ class LogSoftmax(Softmax):
 
     def forward(self, x: Array) -> Array:
         _, largest, total = activations.softmax(x, self.axis)
-        y = x - largest - array_module(x).log(total)
+        y = x - largest - array_module(x).log(total) if x.size else x
         self.save_for_backward(y)
         return y
 

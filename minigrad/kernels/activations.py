@@ -47,7 +47,7 @@ def softplus(x: Array) -> Array:
 def softmax(x: Array, axis: int) -> tuple[Array, Array, Array]:
     """eˣ / Σ eˣ, with the largest x and Σ e^(x - largest), from which its logarithm follows without underflow."""
     x = for_reducing(x, axis)
-    largest = x.max(axis=axis, keepdims=True)
+    largest = x.max(axis=axis, keepdims=True) if x.size else x.sum(axis=axis, keepdims=True)  # nothing has no maximum
     y = x - largest  # the result is the same, and nothing overflows
     total = array_module(x).exp(y, out=y).sum(axis=axis, keepdims=True)
     y /= total

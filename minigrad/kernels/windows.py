@@ -34,7 +34,7 @@ class Window(NamedTuple):
         if min(*self.size, *self.stride, *self.dilation) < 1 or min(self.pad) < 0:
             raise ValueError(f"sizes, strides and dilations must be positive, and padding not negative: {self}")
         rows, columns = ((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in zip(image, *self))
-        if min(rows, columns) < 1:
+        if min(rows, columns, *image) < 1:
             raise ValueError(f"{self} does not fit in an image of {image[0]}×{image[1]}")
         return rows, columns
 

@@ -171,6 +171,14 @@ def test_a_readers_function_finds_its_inputs_and_outputs(rng, use):
     assert gradcheck(lambda x: use(*CubeAndExp()(x * 2)), rng.standard_normal(3), order=3)
 
 
+def test_every_op_goes_through_the_one_call(monkeypatch):
+    calls, call = [], Function.__call__
+    monkeypatch.setattr(Function, "__call__", lambda self, *xs: calls.append(type(self).__name__) or call(self, *xs))
+    x = Variable(np.ones((1, 1, 2, 2)))
+    CubeAndExp()(F.conv2d(x + x, x))
+    assert calls == ["Add", "Conv2d", "CubeAndExp"]
+
+
 def test_a_function_is_called_once():
     f, x = CubeAndExp(), Variable(np.ones(2))
     f(x)

@@ -101,6 +101,14 @@ def test_an_update_between_forward_and_backward_is_named(name, width, move):
     (fake @ critic.W.T).sum().backward()
 
 
+def test_moving_a_model_to_where_it_is_changes_nothing():
+    layer, x = L.Conv2d(1, 1), Variable(np.ones((1, 1, 1, 1)))
+    y = layer(x)
+    layer.to_cpu()
+    y.backward()
+    assert x.grad == layer.W
+
+
 def test_two_variables_may_share_an_array(rng):
     x = rng.standard_normal(3)
     assert gradcheck(lambda a, b: (a * b * b) ** 2, x, x)
@@ -128,6 +136,13 @@ def test_a_variable_answers_as_its_array_does(question):
     z, v = np.array(0.0), np.array([1.0, 3.0, 2.0])
     ours, truth = (np.asarray(eval(question, {"np": np, "z": kind(z), "v": kind(v)})) for kind in (Variable, np.array))
     np.testing.assert_array_equal(ours, truth, strict=True)
+
+
+def test_a_list_of_variables_is_not_taken_for_constants():
+    x = Variable(np.array(1.0))
+    for call in lambda: F.sum([x, x]), lambda: x * [[x]], lambda: Variable(x):
+        with pytest.raises(TypeError, match="F.concat"):
+            call()
 
 
 def test_equal_variables_are_two_members_of_a_set():

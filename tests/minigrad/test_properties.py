@@ -118,7 +118,7 @@ def _(name, draw, torch):
 
 @case("softmax", "log_softmax")
 def _(name, draw, torch):
-    shape, axis = (draw.length(), draw.length(1), draw.length()), draw.one_of(1, -2)
+    shape, axis = draw.shape(3), draw.one_of(0, 1, -1)
     return lambda x: getattr(F, name)(x, axis), lambda x: getattr(torch, name)(x, axis), [draw.array(shape)]
 
 
@@ -358,8 +358,7 @@ def test_arrays_that_are_cut_into_chunks(name, torch):
     for seed in range(3):
         draw = Draw("large", name, seed)
         draw.dtype, shape = np.float32, tuple(draw.rng.permutation([1, 1, 7, 76_000]).tolist())
-        draw.shape, lengths = (lambda *_, shape=shape, **__: shape), iter(shape[:3] * 2)
-        draw.length = lambda least=0, lengths=lengths: next(lengths)
+        draw.shape = lambda *_, shape=shape, **__: shape
         ours, theirs, arrays = CASES[name](name, draw, torch)
         xs, tensors = [Variable(a) for a in arrays], [torch.tensor(a.astype(float).copy()) for a in arrays]
         y, truth = ours(*xs), theirs(*[tensor.requires_grad_() for tensor in tensors])
