@@ -46,9 +46,9 @@ def softplus(x: Array) -> Array:
 
 def softmax(x: Array, axis: int) -> tuple[Array, Array, Array]:
     """eˣ / Σ eˣ, with the largest x and Σ e^(x - largest), from which its logarithm follows without underflow."""
-    x = for_reducing(x, axis)
-    largest = x.max(axis=axis, keepdims=True) if x.size else x.sum(axis=axis, keepdims=True)  # nothing has no maximum
-    y = x - largest  # the result is the same, and nothing overflows
+    y = for_reducing(x, axis)
+    largest = y.max(axis=axis, keepdims=True) if y.size else y.sum(axis=axis, keepdims=True)  # nothing has no maximum
+    y = array_module(x).subtract(y, largest, out=None if y is x else y)  # the result is the same, and nothing overflows
     total = array_module(x).exp(y, out=y).sum(axis=axis, keepdims=True)
     y /= total
     return y, largest, total

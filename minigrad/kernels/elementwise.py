@@ -125,7 +125,7 @@ def for_reducing(x: Array, *axes: int) -> Array:
         return x
     if x.shape[axis := axes[0]] > SHORT_AXIS or memory_order(x)[-1] != axis % x.ndim:
         return x
-    return np.moveaxis(contiguous(np.moveaxis(x, axis, 0)), 0, axis)
+    return np.moveaxis(copy(np.moveaxis(x, axis, 0), range(x.ndim)), 0, axis)
 
 
 def add_up(arrays: Iterable[Array]) -> Array:
