@@ -18,9 +18,9 @@ from dataclasses import replace
 import numpy as np
 
 from detection.data.loader import Photos
-from detection.models import checkpoint
-from detection.training import RECIPES, RunFolder, Trainer, read_training_data
-from detection.training.loop import fit, new_detector
+from detection.models import MODELS, model_named
+from detection.training import RunFolder, Settings, Trainer, checkpoint, read_training_data
+from detection.training.loop import fit
 from detection.training.validation import validate
 
 FOLDS = 3
@@ -29,7 +29,7 @@ FOLDS = 3
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
-    parser.add_argument("--model", choices=RECIPES, default="center")
+    parser.add_argument("--model", choices=MODELS, default="center")
     parser.add_argument("--backbone")
     parser.add_argument("--size", type=int)
     parser.add_argument("--single-class", action="store_const", const="object")
@@ -51,7 +51,7 @@ def hold_out(dataset, fold):
 
 
 def changed_recipe(options):
-    recipe = copy.copy(next(iter(RECIPES[options.model].values())))
+    recipe = copy.copy(model_named(options.model).recipes[0])
     for name, value in (change.split("=") for change in options.set):
         getattr(recipe, name)  # a misspelt name must not pass for an experiment that changed nothing
         setattr(recipe, name, ast.literal_eval(value))
@@ -59,12 +59,13 @@ def changed_recipe(options):
 
 
 def run(options, dataset, seed, out):
-    model, folder = new_detector(dataset, options.model, options.backbone, options.size, seed), RunFolder(out)
-    start = time.monotonic()
-    trainer = Trainer(model, dataset, changed_recipe(options), folder, options.epochs, options.minutes, seed=seed)
-    with redirect_stdout(sys.stderr):
+    kind, folder = model_named(options.model), RunFolder(out)
+    model = kind(dataset.classes, options.backbone, options.size or kind.size_for(dataset.split("train")), seed=seed)
+    model.recipes, start = [changed_recipe(options)], time.monotonic()
+    settings = Settings(epochs=options.epochs, minutes=options.minutes, seed=seed)
+    with redirect_stdout(sys.stderr), Trainer(model, dataset, folder, settings) as trainer:
         fit(trainer)
-    took = f"{trainer.step} steps in {time.monotonic() - start:.0f} s"
+    took = f"{trainer.schedule.step} steps in {time.monotonic() - start:.0f} s"
     scores = validate(checkpoint.load(folder / "last.h5"), Photos(dataset.split(options.split), model.size)).scores
     by_class = " ".join(f"{row.ap50:.2f}" for row in scores.per_class.values() if row.objects)
     return scores.ap50, scores.ap, f"seed {seed}: {scores.ap50:.3f} / {scores.ap:.3f} ({by_class}), {took}"

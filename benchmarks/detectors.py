@@ -24,7 +24,7 @@ import detection
 from detection.backbones import BACKBONES
 from detection.data import read_dataset
 from detection.data.images import read_image
-from detection.models import MODELS
+from detection.models import MODELS, model_named
 
 PUBLISHED = {"rcnn": 1, "fast-rcnn": 25, "faster-rcnn": 250}  # speed, as a multiple of R-CNN's
 
@@ -100,7 +100,7 @@ def print_speed(options, photos, classes):
     """Square photos give every model the same pixels. The new layers are untrained, so no box is asked for."""
     squares, seconds = [photo.resize((options.size, options.size)) for photo in photos], {}
     for name in options.models:
-        detector = MODELS[name](classes, options.backbone, options.size)
+        detector = model_named(name)(classes, options.backbone, options.size)
         detector.to_device(options.device)
         seconds[name] = seconds_an_image(detector, squares, conf=1.0)
     slowest = max(seconds, key=seconds.get)

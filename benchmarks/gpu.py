@@ -5,7 +5,6 @@ Each part runs in a process of its own, since a fault on a GPU spoils the proces
 
 import argparse
 import csv
-import itertools
 import os
 import platform
 import subprocess
@@ -21,7 +20,7 @@ import numpy as np
 from detection.backbones import make_backbone
 from detection.data.scenes import write_scenes
 from detection.models.grid import Grid
-from detection.training import RECIPES, RunFolder, Trainer, read_training_data
+from detection.training import RunFolder, Settings, Trainer, read_training_data
 from minigrad import DeviceError, backend
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -76,18 +75,20 @@ def prepare(folder, quick):
 
 
 def first_losses(folder, recipe, quick, device, noise=0):
-    dataset, recipe = read_training_data(folder / "scenes", "car"), RECIPES["grid"][recipe]
+    dataset = read_training_data(folder / "scenes", "car")
     model, rng = Grid(dataset.classes, size=64 if quick else None), np.random.default_rng(0)
     model.to_device(device)
-    optimizer, run = recipe.optimizer(model), RunFolder(folder / f"{recipe.name}-{device}-{noise}")
-    trainer = Trainer(model, dataset, recipe, run, epochs=200)
-    for images, truths in itertools.islice(trainer.batches(optimizer), 3 if quick else 10):
-        images = images + noise * rng.standard_normal(images.shape, np.float32) if noise else images
-        loss = trainer.total(model.losses(model(images), truths))
-        loss.backward()
-        optimizer.update()
-        model.cleargrads()
-        yield float(loss)
+    run, settings = RunFolder(folder / f"{recipe}-{device}-{noise}"), Settings(epochs=200, recipe=recipe)
+    with Trainer(model, dataset, run, settings) as trainer:
+        for _ in range(3 if quick else 10):
+            images, truths = trainer.next_batch()
+            images = images + noise * rng.standard_normal(images.shape, np.float32) if noise else images
+            loss = trainer.total(model.losses(model(images), truths))
+            loss.backward()
+            trainer.optimizer.update()
+            model.cleargrads()
+            trainer.count_step()
+            yield float(loss)
 
 
 def compare_curves(folder, recipe, quick):
@@ -126,7 +127,7 @@ def check_everything(options, folder):
     pytest = ["-m", "pytest", "--card", "-q", "--tb=short", "-p", "no:cacheprovider"]
     tests = [["tests/minigrad/test_ops.py", "-k", "not cpu and conv2d"]] if quick else TESTS
     jobs = {f"pytest {' '.join(selection)}": [*pytest, *selection] for selection in tests}
-    for recipe in RECIPES["grid"]:
+    for recipe in (each.name for each in Grid.recipes):
         jobs[f"the CPU's first losses with {recipe}"] = [__file__, "--curve", recipe, folder, *flags]
     with ThreadPoolExecutor(len(jobs)) as pool:
         for title, result in zip(jobs, pool.map(partial(report.run, limit=200), jobs.values())):
@@ -138,7 +139,7 @@ def check_everything(options, folder):
     center = ["-m", "detection", "train", scenes, "--model", "center", *(["--size", 64] if quick else [])]
     train(report, folder, "center", center, 1 if quick else 10, not quick)
     is_fast = not quick and any(name in card for name in ("H100", "H200", "B200"))  # others need minutes for 200 epochs
-    for recipe in RECIPES["grid"]:
+    for recipe in (each.name for each in Grid.recipes):
         example = ["examples/train_car.py", "--data", scenes, "--recipe", recipe]
         epochs = 1 if quick else 200 if is_fast else 10
         train(report, folder, f"the example with {recipe}", example, epochs, not quick, 60 if is_fast else np.inf)

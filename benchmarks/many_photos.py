@@ -25,8 +25,7 @@ from detection import report
 from detection.data import read_dataset
 from detection.data.files import write_lines
 from detection.data.loader import CACHE_BYTES, Photos, training_batches
-from detection.models import Center
-from detection.training import RECIPES
+from detection.models.center import Center
 from detection.training.validation import validate
 
 SIZE, BATCH = 320, 8
@@ -64,7 +63,7 @@ def stages(folder):
     yield "check"
 
     train = Photos(dataset.split("train"), SIZE)
-    augment = partial(next(iter(RECIPES["center"].values())).sample_in_epoch, size=SIZE)
+    augment = partial(Center.recipes[0].sample_in_epoch, size=SIZE)
     for _ in itertools.islice(training_batches(train, augment, BATCH, seed=0), math.ceil(len(train) / BATCH)):
         pass
     yield "load an epoch"

@@ -75,9 +75,9 @@ def resnet(net, x):
 
 
 def center(net, x):
-    fine, middle, coarse = (lateral(x) for lateral, x in zip(net.laterals, net.backbone(x)))
+    fine, middle, coarse = (lateral(x) for lateral, x in zip(net.neck.laterals, net.backbone(x)))
     x = fine + T.interpolate(middle + T.interpolate(coarse, scale_factor=2), scale_factor=2)
-    return net.head(rectified(net.tower, x))
+    return net.head(rectified(net.neck.outputs, x))
 
 
 FORWARD = {

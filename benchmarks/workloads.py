@@ -17,7 +17,7 @@ from detection.data import read_dataset
 from detection.data.loader import Photos, training_batches
 from detection.data.scenes import KINDS, write_scenes
 from detection.models import center, grid
-from detection.training.recipes import CenterRecipe, ClassicGrid
+from detection.models.center import CenterRecipe
 from minigrad import Model, no_grad, optimizers, test_mode
 
 
@@ -90,7 +90,7 @@ def grid_step(quick):
     corners = np.random.default_rng(0).uniform(0, 0.7 * model.size, (2 if quick else 10, 3, 2))
     truths = [Boxes(np.hstack([corner, corner + 0.25 * model.size])) for corner in corners]
     target = np.stack([grid.encode(boxes, model.size) for boxes in truths])
-    x, optimizer = images(len(truths), model.size, model.size), ClassicGrid().optimizer(model)
+    x, optimizer = images(len(truths), model.size, model.size), grid.ClassicRecipe().optimizer(model)
     return Work(model, x, optimizer, partial(total_loss, model, truths), (target, grid.OBJECTNESS_WEIGHT))
 
 
@@ -128,7 +128,8 @@ def total_loss(model, truths, outputs):
 def center_targets(x, truths):
     """The assignment of cells to objects, and the constants of the loss."""
     maps = x[:, :, :: center.STRIDE, :: center.STRIDE]
-    centres, objects = center.cell_centres(maps), max(1, sum(int((~truth.ignored).sum()) for truth in truths))
+    centres = center.cell_centres(maps.shape[2:], center.STRIDE)
+    objects = max(1, sum(int((~truth.ignored).sum()) for truth in truths))
     positives, counted = center.assign_batch(truths, centres), center.counted_cells(truths, maps.shape[2:])
     weights = center.BOX_WEIGHT / objects, 1 / (objects * center.CELLS_AN_OBJECT * center.USUAL_IOU)
     return counted, centres[positives.cell], list(positives), center.STRIDE, center.MAX_LOG_DISTANCE, *weights

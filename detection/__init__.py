@@ -12,12 +12,12 @@ from detection.errors import InputError
 
 if TYPE_CHECKING:
     from detection.boxes import Boxes
-    from detection.models.checkpoint import load
+    from detection.training.checkpoint import load
     from detection.training.loop import train
     from detection.training.validation import evaluate
 
 __all__ = ["Boxes", "InputError", "evaluate", "load", "train"]
-_HOMES = {"Boxes": "boxes", "load": "models.checkpoint", "train": "training.loop", "evaluate": "training.validation"}
+_HOMES = {"Boxes": "boxes", "load": "training.checkpoint", "train": "training.loop", "evaluate": "training.validation"}
 
 
 def __getattr__(name: str) -> Any:

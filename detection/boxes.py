@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+SAME_OBJECT = 0.7  # the IoU from which two boxes of different classes are taken for one object
 NMS_BLOCK = 64  # boxes that are compared at once, with each other and with those already kept
 
 
@@ -18,7 +19,7 @@ class Boxes:
     labels (N,)     indices into a list of class names
     scores (N,)     confidence from 0 to 1; 1 for a true box
     difficult (N,)  Pascal VOC's mark for an object that is neither a hit nor a miss
-    crowd (N,)      COCO's mark for a region of many objects, where any number of detections is excused
+    crowd (N,)      COCO's mark for a region of many objects, where any number of detections is ignored
     """
 
     def __init__(
@@ -123,11 +124,40 @@ def nms(boxes: Boxes, threshold: float, limit: int | None = None) -> np.ndarray:
     for start in range(0, len(order), NMS_BLOCK):
         block = order[start : start + NMS_BLOCK]
         block = block[~drops(block, kept).any(axis=1)]
-        rivals, alive = np.triu(drops(block, block), 1), np.ones(len(block), bool)
-        for best in np.flatnonzero(rivals.any(axis=1)):
-            if alive[best]:
-                alive[rivals[best]] = False
-        kept = np.concatenate([kept, block[alive]])
+        kept = np.concatenate([kept, block[_survivors(np.triu(drops(block, block), 1))]])
         if limit is not None and len(kept) >= limit:
             break
     return kept[:limit]
+
+
+def overlapping_classes(truths: list[Boxes]) -> list[list[int]]:
+    """The pairs of classes that do share a box somewhere in these labels, as a rider and a person may."""
+    pairs = set()
+    for truth in truths:
+        for label in np.unique(truth.labels).tolist():
+            own, later = truth[truth.labels == label], truth[truth.labels > label]
+            shares = (iou(own.xyxy, later.xyxy) >= SAME_OBJECT).any(axis=0)
+            pairs |= {(label, other) for other in later.labels[shares].tolist()}
+    return sorted(map(list, pairs))
+
+
+def without_second_guesses(boxes: Boxes, overlapping: list[list[int]] | None) -> Boxes:
+    """Of boxes, best first, that claim one object for several classes, keep the best.
+
+    Classes in an `overlapping` pair leave each other alone. If those pairs are not known, all do.
+    """
+    if overlapping is None:
+        return boxes
+    rivals = np.triu(iou(boxes.xyxy, boxes.xyxy) >= SAME_OBJECT) & (boxes.labels[:, None] != boxes.labels)
+    for pair in overlapping:
+        rivals[np.ix_(*[np.isin(boxes.labels, pair)] * 2)] = False
+    return boxes[_survivors(rivals)]
+
+
+def _survivors(drops: np.ndarray) -> np.ndarray:
+    """A mask (N,) of the boxes that are left if each, best first, drops the later ones in its row of (N, N)."""
+    alive = np.ones(len(drops), bool)
+    for best in np.flatnonzero(drops.any(axis=1)):
+        if alive[best]:
+            alive[drops[best]] = False
+    return alive

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from detection.boxes import SAME_OBJECT
 from detection.data.augment import GREY
 from detection.errors import InputError, require
 from detection.models.detector import MOST_BOXES, MOST_CANDIDATES, STRIDE, Detector
+from detection.training.checkpoint import describe
 from minigrad import Function, Variable, backend, onnx, pretrained, serializers
 
 HOW_TO_RUN = """An object detector. Each value in the metadata is JSON.
@@ -16,18 +18,19 @@ HOW_TO_RUN = """An object detector. Each value in the metadata is JSON.
    If `resize` is "stretch", to `size` x `size`; if "longer side", by size / its longer side, rounding both sides.
 2. `images` is float32 (N, 3, H, W), RGB from 0 to 1. The model itself pads and normalises it.
 3. `boxes` (N, A, 4) is x0, y0, x1, y1 in the resized pixels. `scores` (N, A, classes) follows the order of `classes`.
-4. Take each pair of box and class with a score of at least `threshold`: the best `most_candidates`. Best first, drop
-   those whose IoU with a kept box of their class is above `nms_iou`, and keep at most `most_boxes`.
-5. Scale the boxes back to the photo, clip them to it, and drop those with no area."""
+4. Take each pair of box and class with a score of at least `threshold`. Best first, drop those whose IoU with a kept
+   box of their class is above `nms_iou`. At a lower score, `most_candidates` and `most_boxes` bound the work.
+5. Unless `overlapping` is null, and again best first, drop each box whose IoU with a kept box of another class is at
+   least `same_object`, if `overlapping` does not list that pair of class numbers.
+6. Scale the boxes back to the photo, clip them to it, and drop those with no area."""
 
 
 def export_onnx(detector: Detector, path: str | Path) -> None:
     """Write `images` (N, 3, H, W) to `boxes` (N, A, 4) and `scores` (N, A, classes), with notes on how to use them."""
-    if detector.two_stage:
-        raise InputError(
-            f"{detector.name} has two stages, and chooses its regions between them with NumPy, outside the graph that "
-            "is exported; only one-stage detectors can be exported"
-        )
+    if detector.onnx_rules is None:
+        raise InputError(f"{detector.name} cannot be exported: it chooses its regions with NumPy, outside the graph")
+    if Path(path).suffix.lower() != ".onnx" or Path(path).is_dir():
+        raise InputError(f"{path} is left as it is: export writes only ONNX, so name a file that ends in .onnx")
     helper = require("onnx", extra="onnx", purpose="export").helper
     model = _traced(detector)
     model.doc_string = HOW_TO_RUN
@@ -49,20 +52,15 @@ def _traced(detector: Detector) -> Any:
     sides, places = ({}, {}) if detector.stretches else ({2: "H", 3: "W"}, {1: "A"})
     free_axes = {"images": {0: "N"} | sides, "boxes": {0: "N"} | places, "scores": {0: "N"} | places}
     example = move(np.zeros((1, 3, side, side), np.float32))
-    return onnx.export(detect, example, free_axes, {"Padding": _padding, "CellCentres": _cell_centres})
+    return onnx.export(detect, example, free_axes, {"Padding": _padding, **(detector.onnx_rules or {})})
 
 
 def _notes(detector: Detector) -> dict[str, Any]:
-    return {
-        "model": detector.name,
-        "backbone": detector.backbone_name,
-        "classes": detector.classes,
+    return describe(detector) | {
         "resize": "stretch" if detector.stretches else "longer side",
-        "size": int(detector.size),
-        "threshold": float(detector.threshold),
-        "nms_iou": float(detector.nms_iou),
         "most_candidates": MOST_CANDIDATES,
         "most_boxes": MOST_BOXES,
+        "same_object": SAME_OBJECT,
     }
 
 
@@ -76,12 +74,3 @@ class Padding(Function):
 def _padding(graph: onnx.Graph, op: Padding, images: Variable) -> str:
     missing = graph.add("Mod", graph.add("Neg", graph.add("Shape", images)), [1, 1, STRIDE, STRIDE])
     return graph.add("Pad", images, graph.add("Concat", [0, 0, 0, 0], missing, axis=0), np.float32(GREY[0] / 255))
-
-
-def _cell_centres(graph: onnx.Graph, op: Any, maps: Variable) -> str:
-    """Cell number i is in column i mod columns and in row i div columns."""
-    rows, columns = (graph.add("Gather", graph.add("Shape", maps), axis) for axis in (2, 3))
-    cells = graph.add("Unsqueeze", graph.add("Range", 0, graph.add("Mul", rows, columns), 1), [1])
-    places = graph.add("Concat", graph.add("Mod", cells, columns), graph.add("Div", cells, columns), axis=1)
-    centres = graph.add("Add", graph.add("CastLike", places, maps), np.float32(0.5))
-    return graph.add("Mul", centres, np.float32(op.stride))

@@ -62,12 +62,16 @@ class Mistakes(NamedTuple):
     misses: Boxes  # true boxes: the false negatives
 
 
-def evaluate(found: list[Boxes], truth: list[Boxes], classes: list[str]) -> Scores:
-    """Score the detections against the true boxes. Both lists hold one Boxes a picture."""
+def evaluate(found: list[Boxes], truth: list[Boxes], classes: list[str], shown: list[Boxes] | None = None) -> Scores:
+    """Score the detections against the true boxes. Both lists hold one Boxes a picture.
+
+    If only some of `found` would be `shown` to a user, the threshold, precision and recall are those of these.
+    """
     ranked = _rank(found, truth)
+    counted = ranked if shown is None else _rank(shown, truth)
     objects = np.bincount(_object_labels(truth), minlength=len(classes))
-    threshold = _best_threshold(ranked.scores, ranked.coco[:, 0], int(objects.sum()))
-    kept = ranked.scores >= threshold
+    threshold = _best_threshold(counted.scores, counted.coco[:, 0], int(objects.sum()))
+    kept = counted.scores >= threshold
 
     per_class = {name: ClassScores() for name in classes}
     curves = {}
@@ -81,13 +85,13 @@ def evaluate(found: list[Boxes], truth: list[Boxes], classes: list[str]) -> Scor
             float(precisions[0].mean()),
             float(precisions.mean()),
             *_voc_aps(ranked.voc[own], count),
-            *_precision_recall(ranked.coco[own & kept, 0], count),
+            *_precision_recall(counted.coco[(counted.labels == label) & kept, 0], count),
         )
 
     def mean(score: str) -> float:
         return sum(getattr(per_class[name], score) for name in curves) / max(len(curves), 1)
 
-    precision, recall = _precision_recall(ranked.coco[kept, 0], int(objects.sum()))
+    precision, recall = _precision_recall(counted.coco[kept, 0], int(objects.sum()))
     f1 = 2 * precision * recall / (precision + recall or 1)
     aps = mean("ap50"), mean("ap"), mean("voc_ap_11"), mean("voc_ap_all")
     return Scores(*aps, threshold, precision, recall, f1, per_class, curves)

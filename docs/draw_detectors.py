@@ -22,7 +22,7 @@ from detection.data.scenes import draw_scene, write_scenes
 from detection.models import ssd, yolov1
 from detection.models.cells import cell_corners
 from detection.models.matching import match
-from detection.models.selective_search import colour_spaces, selective_search
+from detection.models.rcnn.selective_search import colour_spaces, selective_search
 from minigrad import no_grad, test_mode
 
 SIDE = 448
@@ -79,7 +79,7 @@ def draw_anchors(scene):
 
 def draw_nms(scene, detector):
     with no_grad(), test_mode():
-        xyxy, scores = detector.candidates(detector(detector.as_batch([detector.fit(scene.image)])))
+        xyxy, scores = detector.candidates(detector(detector.as_batch([detector.resize(scene.image)])))
     before = xyxy.data[0, scores.data[0, :, 0] >= detector.threshold] * SIDE / detector.size
     after = detector.predict(scene.image)
     save("nms", {

@@ -9,14 +9,16 @@ from detection import cli
 from detection.data.scenes import write_scenes
 from detection.errors import one_line_errors
 from detection.models.grid import Grid
-from detection.training import RECIPES, RunFolder, Trainer, read_training_data
+from detection.training import RunFolder, Settings, Trainer, read_training_data
 from minigrad import backend
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", metavar="PATH", help="labelled photos; all their classes are treated as one")
-    parser.add_argument("--recipe", choices=RECIPES["grid"], default="modern", help="classic is the original, and weak")
+    parser.add_argument(
+        "--recipe", choices=("modern", "classic"), default="modern", help="classic is the original, and weak"
+    )
     cli.add_run_options(parser, "default: 5 minutes on a CPU; 200 epochs on a GPU, or for classic")
     return parser.parse_args()
 
@@ -25,6 +27,7 @@ def main(options: argparse.Namespace) -> None:
     on_gpu = backend.gpu_available() if options.device == "auto" else options.device == "gpu"
     if not (options.epochs or options.minutes or on_gpu or options.recipe == "classic"):
         options.minutes = 5
+    settings = Settings(**vars(options))
 
     # 1. Data: photos with a box around each car. Some are held back, to score the detector on what it has not seen.
     run = RunFolder(options.out, options.data)
@@ -37,27 +40,33 @@ def main(options: argparse.Namespace) -> None:
     model.to_device(options.device)
 
     # The recipe settles the optimiser and the augmentation. The trainer keeps time, scores and saves.
-    recipe = RECIPES["grid"][options.recipe]
-    optimizer = recipe.optimizer(model)
-    trainer = Trainer(model, dataset, recipe, run, options.epochs, options.minutes, seed=options.seed)
+    with Trainer(model, dataset, run, settings) as trainer:
+        while not trainer.is_over:
+            images, true_boxes = trainer.next_batch()
 
-    for images, true_boxes in trainer.batches(optimizer):
-        # 3. Loss: how far the cells are from those that the true boxes would give.
-        cells = model(images)
-        loss = trainer.total(model.losses(cells, true_boxes))
+            # 3. Forward and loss: how far the cells are from those that the true boxes would give.
+            cells = model(images)
+            loss = trainer.total(model.losses(cells, true_boxes))
 
-        # 4. Training: find each weight's gradient, step against it, and clear it for the next batch.
-        loss.backward()
-        optimizer.update()
-        model.cleargrads()
+            # 4. Backward and update: find each weight's gradient, step against it, and clear it for the next batch.
+            loss.backward()
+            trainer.optimizer.update()
+            model.cleargrads()
 
-    # 5. NMS: neighbouring cells often see the same car. Non-maximum suppression keeps the best box of each group.
+            # 5. Now and then, score the detector on the photos that were held back, and save it.
+            trainer.count_step()
+            if trainer.scoring_is_due:
+                trainer.score()
+            if trainer.saving_is_due:
+                trainer.save()
+
+        # 6. Pictures: the loss curves, boxes with scores, and the 7×7 map. The augmented samples are there already.
+        trainer.finish(conf=0.3 if options.recipe == "classic" else None)
+
+    # 7. NMS: neighbouring cells often see the same car. Non-maximum suppression keeps the best box of each group.
     photo = dataset.split("val")[0]
     found = model.predict(photo.image)
     print(f"{photo.image.name} has {len(photo.boxes)} car(s), and {len(found)} box(es) are left after NMS")
-
-    # 6. Pictures: the loss curves, boxes with scores, and the 7×7 map. The augmented samples are there already.
-    trainer.finish(conf=0.3 if options.recipe == "classic" else None)
 
 
 if __name__ == "__main__":

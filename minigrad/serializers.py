@@ -22,7 +22,7 @@ import numpy as np
 from minigrad import backend
 from minigrad.parameter import Parameter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHUNK = 1 << 20  # elements under one checksum
 
 # The most that a file may declare. A few bytes can claim an array of any size.
@@ -141,6 +141,11 @@ def read_notes(path: str | Path) -> dict[str, Any]:
         if not isinstance(notes := json.loads(text), dict):
             raise ValueError("its notes are not a JSON object")
         return notes
+
+
+def format_version(path: str | Path) -> int:
+    with _opened(path) as file:
+        return int(file.attrs["format_version"])
 
 
 def read_state(path: str | Path) -> dict[str, np.ndarray]:

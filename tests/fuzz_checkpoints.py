@@ -24,11 +24,11 @@ import h5py
 import numpy as np
 
 import detection
-from detection import backbones, cli
+from detection import cli
 from detection.data.scenes import write_scenes
 from detection.training import pictures
 from minigrad import serializers
-from tests.detection.conftest import Tiny
+from tests.detection.conftest import all_tiny
 from tests.detection.running import minidet
 
 VALUES = [None, True, 0, -1, 1, 3, 96, 10**9, 10**400, 0.5, -0.5, 1e300, float("nan"), float("inf"), "", "x", "a\nb"]
@@ -109,7 +109,7 @@ def weights_in(run):
 
 
 def main(options, folder):
-    backbones.BACKBONES.update(dict.fromkeys(backbones.BACKBONES, Tiny))
+    all_tiny().start()
     pictures.draw_batch = lambda *_: None
     pictures.draw_results = lambda *_: None
     warnings.simplefilter("ignore", RuntimeWarning)

@@ -16,10 +16,9 @@ import time
 from pathlib import Path
 
 import detection
-from detection import backbones
 from detection.data.scenes import write_scenes
 from detection.training import trainer
-from tests.detection.conftest import Tiny
+from tests.detection.conftest import all_tiny
 from tests.detection.running import differences, minidet
 
 
@@ -47,7 +46,7 @@ def kill_often(new_run, run, kills, seconds):
         assert process.exitcode == -9, f"it ended by itself, with status {process.exitcode}"
         in_a_save += any(run.glob(".*.partial"))
         open_checkpoints(run)
-    step = detection.models.checkpoint.read_notes(run / "last.h5")["step"]
+    step = detection.training.checkpoint.read_notes(run / "last.h5")["step"]
     print(f"{kills} kills up to step {step}; {in_a_save} left half a file, and the checkpoints opened after each")
 
 
@@ -65,7 +64,8 @@ def fill_disk(new_run, run, times=5):
 
 
 def main(options, folder):
-    backbones.BACKBONES["resnet18"], trainer.SAVE_EVERY, trainer.SAVING_SHARE = Tiny, 0, 1e9
+    all_tiny().start()
+    trainer.SAVE_EVERY, trainer.SAVING_SHARE = 0, 1e9
     new_run = [write_scenes(folder / "data", 10, 4), "--size", 64, "--batch", 4, "--epochs", 60, "--device", "cpu"]
     began = time.monotonic()
     assert status_of(*new_run, "--out", folder / "whole") == 0

@@ -6,8 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,8 +15,6 @@ import pytest
 import detection
 from detection import cli, metrics
 from detection.data.scenes import KINDS, draw_scene
-from detection.models import MODELS
-from detection.training import RECIPES
 from minigrad import optimizers
 from tests.detection.conftest import scenes, tiny_backbones  # noqa: F401
 from tests.helpers import snippets
@@ -77,14 +75,17 @@ def test_the_added_op_passes_its_gradient_check():
 
 
 @pytest.mark.usefixtures("workplace")
-def test_the_added_detector_trains_saves_and_loads(monkeypatch):
-    monkeypatch.setattr("detection.data.scenes.write_scenes", lambda folder: Path("photos").rename(folder))
-    names = {}
-    with mock.patch.dict(MODELS), mock.patch.dict(RECIPES):
-        for code in snippets(ROOT / "docs/extending.md", "python")[1:]:
-            exec(code, names)
-        assert isinstance(detection.load("runs/squares/last.h5"), names["Squares"])
-    assert isinstance(names["found"], detection.Boxes)
+def test_the_added_detector_runs_from_the_commands_of_its_page():
+    page = ROOT / "docs/extending.md"
+    _, detector, *python = snippets(page, "python")
+    Path("mine.py").write_text(detector, encoding="utf-8")
+    (commands,) = [block.splitlines() for block in snippets(page, "") if "mine.py:Squares" in block]
+    for line in commands:
+        if "export" not in line or find_spec("onnx"):
+            assert cli.main(shlex.split(line, comments=True)[1:]) == 0, line
+    assert Path("runs/predict/new_photo.jpg").exists()
+    exec(python[0], names := {})
+    assert isinstance(names["found"], detection.Boxes) and names["detector"].name == "squares"
 
 
 def test_the_added_detector_learns_a_few_scenes_by_heart(rng):

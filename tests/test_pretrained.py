@@ -19,8 +19,7 @@ from detection.backbones import make_backbone
 from detection.data import read_dataset
 from detection.data.loader import Photos, training_batches
 from detection.data.scenes import draw_scene, write_scenes
-from detection.models.grid import Grid, encode
-from detection.training import RECIPES
+from detection.models.grid import ClassicRecipe, Grid, encode
 from minigrad import no_grad, pretrained, serializers, test_mode
 from minigrad.models import VGG16
 from tests.helpers import relative_error
@@ -123,7 +122,7 @@ def test_resnets_match_pytorch(torch, oracles, photo, name):
 
 @pytest.mark.slow
 def test_the_classic_recipe_matches_pytorch_for_ten_steps(torch, oracles, real_data):
-    model, recipe = Grid(["car"]), RECIPES["grid"]["classic"]
+    model, recipe = Grid(["car"]), ClassicRecipe()
     model(np.zeros((1, 3, 32, 32), np.float32))
     head = [torch.nn.Conv2d(512, 512, 3, padding=1), torch.nn.ReLU(), torch.nn.Conv2d(512, 5, 3, padding=1)]
     twin = torch.nn.Sequential(oracles.vgg16_features(oracles.published("timm/vgg16.tv_in1k")), *head)

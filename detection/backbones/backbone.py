@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,46 +10,60 @@ import minigrad.functions as F
 from minigrad import Layer, Variable
 from minigrad.layers import BatchNorm
 
+type Dense = Literal["dropped", "convolved", "handed over"]
+
 
 class Backbone(Layer):
-    """Five stages, each of which halves the picture. Images (N, 3, H, W) give the maps at strides 8, 16 and 32."""
+    """Images (N, 3, H, W) to a list of maps (N, channels, H / stride, W / stride), finest first.
 
+    A subclass writes `build`, and `stage` for each of five stages that halve the picture. There are two options, and
+    each applies only to a network that has such layers:
+
+    short   drop the last layers, which hold many weights and matter least
+    dense   what becomes of pretrained dense layers: "dropped"; "convolved" over the map, as in SSD; or "handed over"
+            to an R-CNN's head, and then the only map is the one that they read, before its pooling
+    """
+
+    strides: tuple[int, ...] = (8, 16, 32)
+    channels: tuple[int, ...]
+    dense_width = 0  # of the dense layers that read its flattened last map in pretraining, if there were any
+    is_pretrained = True
+    has_batch_norm = True  # without it, a high learning rate kills many ReLUs
     weights_file: Callable[[], Path]  # the pretrained weights, fetched if need be
+    build: Callable[..., None]  # (rng)
+    stage: Callable[[int, Any], Variable]  # runs one, from 1 to 5; its output has a stride of 2 ** stage
+    stage_layers: Callable[[int], list[Any]]
 
-    def __init__(self, rng: np.random.Generator | None = None) -> None:
-        raise NotImplementedError
+    def __init__(self, rng: np.random.Generator | None = None, short: bool = False, dense: Dense = "dropped") -> None:
+        self.dense = dense
+        self.build(rng)
+        if short:
+            self.shorten()
 
-    def stage(self, stage: int, x: Any) -> Variable:
-        """Run one stage, from 1 to 5. Its output has a stride of 2 ** stage."""
-        raise NotImplementedError
-
-    def stage_layers(self, stage: int) -> list[Any]:
-        raise NotImplementedError
+    def shorten(self) -> None:
+        """Drop layers from the last stage, if it can spare any."""
 
     def forward(self, x: Any) -> list[Variable]:
         maps = []
         for stage in range(1, 6):
             x = self.stage(stage, x)
-            maps += [x] if stage >= 3 else []
+            maps += [x] if 2**stage in self.strides else []
         return maps
 
-    def shorten(self) -> None:
-        """Drop layers from the last stage, if it can spare any. They hold many weights, and matter least."""
-
     def freeze_stages(self, count: int) -> None:
-        """Early stages find edges and textures, which suit any photo, and their large maps cost the most to train."""
-        for stage in range(1, count + 1):
-            for layer in self.stage_layers(stage):
-                layer.freeze()
+        """Keep the first stages, and all batch norm, as they were pretrained.
 
-    def freeze_norms(self) -> None:
-        """Keep batch norm as it was pretrained. Small batches would give it noisy statistics, and cost time."""
-        for layer in self.sublayers():
-            if isinstance(layer, BatchNorm):
+        Early stages find edges and textures, which suit any photo, and their large maps cost the most to train. Small
+        batches would give batch norm noisy statistics.
+        """
+        if self.is_pretrained:
+            early = [layer for stage in range(1, count + 1) for layer in self.stage_layers(stage)]
+            for layer in early + [layer for layer in self.sublayers() if isinstance(layer, BatchNorm)]:
                 layer.freeze()
 
     def load_pretrained(self) -> None:
-        self.load_weights(self.weights_file(), allow_extra=True)  # the file holds the classifier too
+        if self.is_pretrained:
+            self.load_weights(self.weights_file(), allow_extra=True)  # the file holds the classifier too
 
 
 def halve(x: Variable) -> Variable:

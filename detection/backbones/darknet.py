@@ -30,7 +30,9 @@ class Block(L.ConvNorm):
 
 
 class Darknet(Backbone):
-    def __init__(self, rng: np.random.Generator | None = None) -> None:
+    channels, is_pretrained = (512, 1024, 1024), False
+
+    def build(self, rng: np.random.Generator | None) -> None:
         self.stages = [[Block(*shape, rng=rng) for shape in stage] for stage in STAGES]  # type: ignore[misc]
 
     def stage(self, stage: int, x: Any) -> Variable:
@@ -38,12 +40,3 @@ class Darknet(Backbone):
         for block in self.stages[stage - 1]:
             x = block(x)
         return x
-
-    def load_pretrained(self) -> None:
-        """There is nothing to load."""
-
-    def freeze_stages(self, count: int) -> None:
-        """Random filters are not worth keeping."""
-
-    def freeze_norms(self) -> None:
-        """Batch norm has yet to learn its statistics."""

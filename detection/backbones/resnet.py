@@ -30,7 +30,7 @@ class ResNet(Backbone):
     depths: tuple[int, ...]  # blocks in each of stages 2 to 5
     bottleneck: bool  # whether a block is 1×1, 3×3, 1×1 with a fourfold output, or two 3×3
 
-    def __init__(self, rng: np.random.Generator | None = None) -> None:
+    def build(self, rng: np.random.Generator | None) -> None:
         self.stem = L.ConvNorm(64, 7, stride=2, rng=rng)
         self.groups = [
             [self.block(group, number == 0, rng) for number in range(depth)] for group, depth in enumerate(self.depths)
@@ -84,9 +84,9 @@ class ResNet(Backbone):
 
 class ResNet18(ResNet):
     name, repository = "resnet18", "timm/resnet18.tv_in1k"
-    depths, bottleneck = (2, 2, 2, 2), False
+    depths, bottleneck, channels = (2, 2, 2, 2), False, (128, 256, 512)
 
 
 class ResNet50(ResNet):
     name, repository = "resnet50", "timm/resnet50.a1_in1k"
-    depths, bottleneck = (3, 4, 6, 3), True
+    depths, bottleneck, channels = (3, 4, 6, 3), True, (512, 1024, 2048)

@@ -14,6 +14,7 @@ from detection.cli.predict import predict, unused_name
 from detection.data import Dataset, Problem, read_dataset, write_dataset
 from detection.errors import InputError, OptionError
 from detection.export import export_onnx
+from detection.models import Detector
 
 
 def train(**options: Any) -> int:
@@ -21,8 +22,8 @@ def train(**options: Any) -> int:
     return 0
 
 
-def evaluate(checkpoint: str, data: str, split: str, device: str, as_json: bool) -> int:
-    scores = detection.evaluate(detection.load(checkpoint, device), data, split)
+def evaluate(detector: Detector, data: str, split: str, as_json: bool) -> int:
+    scores = detection.evaluate(detector, data, split)
     if as_json:
         print(json.dumps(scores.as_dict()))
         return 0
@@ -34,10 +35,6 @@ def evaluate(checkpoint: str, data: str, split: str, device: str, as_json: bool)
         print(f"{objects:10}" + "".join(f"{getattr(row, key):10.3f}" for key in columns) + f"  {name}")
     print(f"Precision and recall are at a confidence of {scores.threshold:.3f}, which has the best F1: {scores.f1:.3f}")
     return 0
-
-
-def load_and_predict(checkpoint: str, device: str, **options: Any) -> int:
-    return predict(detection.load(checkpoint, device), **options)
 
 
 def check(data: str, out: str | None, as_json: bool) -> int:
@@ -65,11 +62,8 @@ def convert(data: str, to: str, out: str) -> int:
     return 0
 
 
-def export(checkpoint: str, out: str) -> int:
-    detector, path = detection.load(checkpoint), Path(out)
-    if path.exists() and (path.suffix != ".onnx" or not path.is_file() or path.samefile(checkpoint)):
-        raise InputError(f"{out} is not an earlier export, so it is left as it is: name a file that ends in .onnx")
-    export_onnx(detector, path)
+def export(detector: Detector, out: str) -> int:
+    export_onnx(detector, out)
     print(f"Wrote {out}")
     return 0
 
@@ -77,16 +71,19 @@ def export(checkpoint: str, out: str) -> int:
 def weights(name: str, source: str | None) -> int:
     if source and name != "vgg16":
         raise OptionError(f"--from converts files of vgg16, not of {name}")
-    print(import_vgg16(Path(source)) if source else make_backbone(name).weights_file())
+    if not (backbone := make_backbone(name)).is_pretrained:
+        raise OptionError(f"{name} has no pretrained weights")
+    print(import_vgg16(Path(source)) if source else backbone.weights_file())
     return 0
 
 
+def run(command: str, **options: Any) -> int:
+    if "checkpoint" in options:
+        options["detector"] = detection.load(options.pop("checkpoint"), options.pop("device"), options.pop("model"))
+    return COMMANDS[command](**options)
+
+
 COMMANDS: dict[str, Callable[..., int]] = {
-    "train": train,
-    "eval": evaluate,
-    "predict": load_and_predict,
-    "check": check,
-    "convert": convert,
-    "export": export,
-    "weights": weights,
-}
+    "train": train, "eval": evaluate, "predict": predict, "check": check,
+    "convert": convert, "export": export, "weights": weights,
+}  # fmt: skip

@@ -32,10 +32,10 @@ class Sample(NamedTuple):
         return self.moved(image, np.divide(image.size, self.image.size))
 
 
-Step = Callable[[Sample, Generator], Sample]
+type Steps = Sequence[tuple[Callable[[Sample, Generator], Sample], float]]
 
 
-def apply(steps: Sequence[tuple[Step, float]], sample: Sample, rng: Generator) -> Sample:
+def apply(steps: Steps, sample: Sample, rng: Generator) -> Sample:
     """Take the steps in order, each with its probability."""
     for step, probability in steps:
         if rng.random() < probability:
@@ -52,7 +52,7 @@ def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: Arra
 
     An object that keeps less than the share `whole` of its box is marked difficult, so that parts are not learned.
     """
-    extent, offset = np.asarray(size).round().clip(1).astype(int), np.rint(corner).astype(int)
+    extent, offset = np.asarray(size).round().clip(1).astype(int), np.asarray(corner).round().astype(int)
     scale = extent / sample.image.size
     low, high = np.maximum(offset, 0), np.minimum(offset + extent, canvas)
     image = Image.new("RGB", canvas, GREY)

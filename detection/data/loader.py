@@ -3,10 +3,8 @@
 import functools
 import itertools
 import math
-import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,13 +12,13 @@ import numpy as np
 from PIL import Image
 
 from detection.boxes import Boxes
-from detection.data.augment import Sample, resize
+from detection.data.augment import Sample, mirror, resize
 from detection.data.images import read_image
 from detection.data.records import Record
 
 CACHE_BYTES = 1 << 29
 FEW = 256  # photos; about as many as the cache holds
-Proposer = Callable[[Image.Image], np.ndarray | None]
+type Proposer = Callable[[Image.Image], Boxes | None]
 
 
 class Photos:
@@ -34,7 +32,7 @@ class Photos:
     ) -> None:
         self.records, self.size, self.room, self.propose = records, size, cache_bytes, propose
         self.cache: dict[int, Sample] = {}
-        self.proposals: dict[int, np.ndarray | None] = {}
+        self.proposals: dict[int, Boxes | None] = {}
         self.lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -44,8 +42,7 @@ class Photos:
         sample = self.decoded(index)
         if self.propose and index not in self.proposals:
             self.proposals[index] = self.propose(sample.image)
-        proposals = self.proposals.get(index)
-        return sample if proposals is None else sample._replace(proposals=Boxes(proposals))
+        return sample._replace(proposals=self.proposals.get(index))
 
     def decoded(self, index: int) -> Sample:
         if index in self.cache:
@@ -68,7 +65,8 @@ class Photos:
         return sample
 
 
-Augmenter = Callable[[Callable[[], Sample], np.random.Generator, int], Sample]
+type Turns = tuple[tuple[int, int, int], ...]  # for each picture of a batch: the epoch, its turn in that, and its photo
+type Augmenter = Callable[[Callable[[], Sample], np.random.Generator, int], Sample]
 
 
 class Batch(list[Sample]):
@@ -87,50 +85,46 @@ def training_batches(
     workers: int | None = None,
     start: int = 0,
     share: slice = slice(None),
-) -> Iterator[Batch]:
+    mirrored: bool = False,
+) -> Generator[Batch]:
     """Batches without end, epoch after epoch. A run that is resumed passes over the first `start` of them.
 
     `augment(draw, rng, epoch)` makes a sample: `draw()` gives the photo whose turn it is and, if called again, random
     ones. Of many photos, those come from the same batch, so that an epoch decodes each photo only once.
     With `fill`, an epoch's last batch is filled up with repeats, since a batch of one or two upsets batch norm.
     All randomness comes from (seed, epoch, turn), so the samples are the same for any number of workers.
-    Only the `share` of each batch is made, if other processes make the rest.
+    Only the `share` of each batch is made, if other processes make the rest. With `mirrored`, half of the photos are.
     """
     length = math.ceil(len(photos) / batch) * batch if fill else len(photos)
     first_epoch, passed = divmod(start, math.ceil(length / batch))
 
-    def plan() -> Iterator[list[tuple[int, int, int]]]:
+    def plan() -> Iterator[Turns]:
         for epoch in itertools.count(first_epoch):
             order = np.resize(np.random.default_rng([seed, 0, epoch]).permutation(len(photos)), length)
             turns = [(epoch, turn, int(index)) for turn, index in enumerate(order)]
-            yield from (turns[first : first + batch] for first in range(0, length, batch))
+            yield from itertools.batched(turns, batch, strict=False)
 
-    def make(turns: list[tuple[int, int, int]]) -> Batch:
+    def make(turns: Turns) -> Batch:
         made, photo = Batch(), functools.cache(photos.__getitem__)
         others = range(len(photos)) if len(photos) <= FEW else [index for _, _, index in turns]
 
         def draw(first: list[int], rng: np.random.Generator) -> Sample:
             chosen = first.pop() if first else others[rng.integers(len(others))]
             made.files.append(photos.records[chosen].image)
-            return photo(chosen)
+            return mirror(photo(chosen), rng) if mirrored and rng.random() < 0.5 else photo(chosen)
 
         for epoch, turn, index in turns[share]:
             rng = np.random.default_rng([seed, 1, epoch, turn])
             made.append(augment(functools.partial(draw, [index], rng), rng, epoch))
         return made
 
-    return ahead(make, itertools.islice(plan(), passed, None), workers)
+    return prefetch(make, itertools.islice(plan(), passed, None), workers)
 
 
-def ahead[In, Out](work: Callable[[In], Out], jobs: Iterable[In], workers: int | None = None) -> Iterator[Out]:
+def prefetch[In, Out](work: Callable[[In], Out], jobs: Iterable[In], workers: int | None = None) -> Generator[Out]:
     """`map(work, jobs)`, with the next few results being made on other threads."""
-    workers = workers or min(8, max(1, (os.cpu_count() or 1) // 2))
-    pool, waiting = ThreadPoolExecutor(workers, "loader"), iter(jobs)
-    try:
-        pending = deque(pool.submit(work, job) for job in itertools.islice(waiting, workers + 1))
-        while pending:
-            result = pending.popleft().result()
-            pending.extend(pool.submit(work, job) for job in itertools.islice(waiting, 1))
-            yield result
-    finally:
-        pool.shutdown(cancel_futures=True)
+    from loky import cpu_count  # slow to import
+
+    workers = workers or min(8, max(1, cpu_count() // 2))
+    with ThreadPoolExecutor(workers, "loader") as pool:
+        yield from pool.map(work, jobs, buffersize=workers + 1)

@@ -1,22 +1,20 @@
-"""The detectors, one a file. `detector.py` holds what they share."""
+"""The detectors, one a file, each with its recipe. `detector.py` holds what they share."""
 
-from detection.errors import InputError
-from detection.models.box import Box
-from detection.models.center import Center
+from detection.errors import OptionError
 from detection.models.detector import Detector
-from detection.models.fast_rcnn import FastRCNN
-from detection.models.faster_rcnn import FasterRCNN
-from detection.models.grid import Grid
-from detection.models.rcnn import RCNN
-from detection.models.ssd import SSD
-from detection.models.yolov1 import YOLOv1
+from detection.models.recipe import FineTuning, Recipe
+from detection.registry import MODELS, class_in_file, look_up
 
-MODELS: dict[str, type[Detector]] = {
-    model.name: model for model in (Center, Grid, Box, YOLOv1, SSD, RCNN, FastRCNN, FasterRCNN)
-}
+__all__ = ["MODELS", "Detector", "FineTuning", "Recipe", "model_named"]
 
 
-def model_named(name: str) -> type[Detector]:
-    if name not in MODELS:
-        raise InputError(f"unknown model {name!r}; choose from {', '.join(MODELS)}")
-    return MODELS[name]
+def model_named(model: str | type) -> type[Detector]:
+    """The class that the user means: one of ours by its name, or their own as FILE.py:CLASS or as itself."""
+    if isinstance(model, str) and ":" not in model:
+        if model not in MODELS:
+            raise OptionError(f"unknown model {model!r}; choose from {', '.join(MODELS)}, or give FILE.py:CLASS")
+        return look_up(MODELS, model, "model")
+    kind = class_in_file(model) if isinstance(model, str) else model
+    if not (isinstance(kind, type) and issubclass(kind, Detector)):
+        raise OptionError(f"{model} is not a subclass of detection.models.Detector")
+    return kind

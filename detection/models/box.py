@@ -10,30 +10,40 @@ default ResNet18 among them, the same layers run on each cell in turn. Each cell
 vote, and the answer is their mean, weighted by the softmax of the votes. That learns from far fewer photos.
 """
 
+from typing import Any
+
 import numpy as np
 
 import minigrad.functions as F
 import minigrad.layers as L
-from detection.backbones.vgg import VGG16Features
 from detection.boxes import Boxes, area
 from detection.data.records import Record
 from detection.models.anchors import tile_anchors
 from detection.models.cells import flatten_cells
 from detection.models.detector import Detector
-from minigrad import Layer, Variable, backend
+from detection.models.recipe import FineTuning
+from minigrad import Layer, Variable, backend, optimizers
 
 BOX_WEIGHT = 100.0  # errors in fractions of the picture are small beside the class loss
 FIRST_GUESS = 0.3  # the side of a cell's box, before its offsets
 
 
+class BoxRecipe(FineTuning):
+    name, batch, pictures, backbone_lr, mirrors = "box", 8, 10_000, 0.4, True
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        optimizer = super().optimizer(model)
+        if isinstance(model.head, Flattened):  # Adam moves each weight alike, which is too much for 25,088 inputs
+            optimizer.scale_lr(model.head.dense.hidden[0], 0.05)
+        return optimizer
+
+
 class Box(Detector):
-    name, default_backbone, default_size = "box", "resnet18", 224
-    stretches, nms_iou = True, 0.5
+    name, backbone_options, recipes = "box", {"short": True}, [BoxRecipe()]
 
     def build(self, rng: np.random.Generator) -> None:
-        self.backbone.shorten()
-        kind = Flattened if isinstance(self.backbone, VGG16Features) else Voting
-        self.head = kind(len(self.classes), rng)
+        """A backbone that was pretrained under dense layers keeps that form."""
+        self.head = (Flattened if self.backbone.dense_width else Voting)(len(self.classes), rng)
 
     def forward(self, images: np.ndarray) -> Variable:
         """Images (N, 3, 224, 224) to (N, 4 + 1 + classes): corners from 0 to 1, then logits, the background's first."""
@@ -46,11 +56,11 @@ class Box(Detector):
         """A picture with no object teaches the background score. One with only difficult objects teaches nothing."""
         objects = [largest(truth) for truth in truths]
         labels = np.array([one.labels[0] + 1 if len(one) else 0 for one in objects])
-        taught = np.flatnonzero([label or not len(truth) for label, truth in zip(labels, truths)])
+        counted = np.flatnonzero([label or not len(truth) for label, truth in zip(labels, truths)])
         corners = backend.beside((Boxes.concatenate(objects).xyxy / self.size).astype(outputs.dtype), outputs.data)
         return {
             "box": BOX_WEIGHT * F.mean_squared_error(outputs[np.flatnonzero(labels), :4], corners),
-            "class": F.softmax_cross_entropy(outputs[taught, 4:], labels[taught]),
+            "class": F.softmax_cross_entropy(outputs[counted, 4:], labels[counted]),
         }
 
     def warnings(self, records: list[Record]) -> list[str]:

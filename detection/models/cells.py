@@ -3,7 +3,7 @@
 import numpy as np
 
 from detection.boxes import Boxes
-from minigrad import Variable
+from minigrad import Function, Variable, backend, onnx
 
 
 def flatten_cells(maps: Variable) -> Variable:
@@ -17,7 +17,30 @@ def cell_corners(shape: tuple[int, ...], stride: int) -> np.ndarray:
     return np.stack([columns.ravel(), rows.ravel()], axis=1) * stride
 
 
-def excused_cells(truth: Boxes, shape: tuple[int, ...], stride: int) -> np.ndarray:
+def cell_centres(shape: tuple[int, ...], stride: int) -> np.ndarray:
+    return cell_corners(shape, stride) + stride / 2
+
+
+class CellCentres(Function):
+    """`cell_centres` of maps (N, C, rows, columns) as an op, so that an exported model works them out for any shape."""
+
+    def __init__(self, stride: int) -> None:
+        self.stride = stride
+
+    def forward(self, maps: np.ndarray) -> np.ndarray:
+        return backend.beside(cell_centres(maps.shape[2:], self.stride), maps)
+
+    @staticmethod
+    def to_onnx(graph: onnx.Graph, op: CellCentres, maps: Variable) -> str:
+        """Cell number i is in column i mod columns and in row i div columns."""
+        rows, columns = (graph.add("Gather", graph.add("Shape", maps), axis) for axis in (2, 3))
+        cells = graph.add("Unsqueeze", graph.add("Range", 0, graph.add("Mul", rows, columns), 1), [1])
+        places = graph.add("Concat", graph.add("Mod", cells, columns), graph.add("Div", cells, columns), axis=1)
+        centres = graph.add("Add", graph.add("CastLike", places, maps), np.float32(0.5))
+        return graph.add("Mul", centres, np.float32(op.stride))
+
+
+def ignored_cells(truth: Boxes, shape: tuple[int, ...], stride: int) -> np.ndarray:
     """A mask (rows, columns) of the cells that touch a difficult or crowd box. They are not taught as background."""
     mask = np.zeros(shape, bool)
     for left, top, right, bottom in truth.xyxy[truth.ignored] / stride:

@@ -5,17 +5,20 @@ distances to the four sides of a box, and a score for each class. The cells near
 Their score is taught to be their box's IoU with the truth, so that NMS keeps the box that fits best.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import minigrad.functions as F
 import minigrad.layers as L
+from detection.backbones import Neck
 from detection.boxes import Boxes, area, xyxy_to_cxcywh
+from detection.data import augment
 from detection.data.records import Record
-from detection.models.cells import cell_corners, excused_cells, flatten_cells
-from detection.models.detector import Detector
-from minigrad import Function, Variable, backend
+from detection.models.cells import CellCentres, cell_centres, flatten_cells, ignored_cells
+from detection.models.detector import Detector, start_near
+from detection.models.recipe import Draw, FineTuning
+from minigrad import Variable, backend, optimizers
 
 STRIDE = 8
 WIDTH = 64  # channels after the backbone
@@ -27,9 +30,31 @@ EASY_SIDE = 3 * STRIDE  # pixels; a smaller object has fewer cells than it shoul
 USUAL_IOU = 0.7  # the score loss is divided by about the sum of its targets, but steadily
 
 
+class CenterRecipe(FineTuning):
+    name, batch, pictures = "center", 8, 12_000
+    lr, backbone_lr, head_lr, frozen_stages = 2e-3, 0.15, 4.0, 2
+    crop, zoom, mosaic, colour = 0.8, 1.4, 0.5, 0.2
+    whole = 0.7  # an object that a window cuts to less than this is taught neither as one nor as background
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        optimizer = super().optimizer(model)
+        optimizer.scale_lr(model.head, self.head_lr)
+        return optimizer
+
+    def sample(self, draw: Draw, rng: np.random.Generator, size: int) -> augment.Sample:
+        """A window on one photo, or on four. The hue never changes, since classes may differ by just that."""
+
+        def view(canvas: tuple[int, int]) -> augment.Sample:
+            return augment.random_view(draw(), rng, canvas, size, self.zoom, self.whole)
+
+        side = max(64, round(size * self.crop / 32) * 32)  # a crop costs less than the whole, and has less padding
+        sample = augment.mosaic(view, rng, side) if rng.random() < self.mosaic else view((side, side))
+        return augment.jitter_colour(sample, rng, self.colour)
+
+
 class Center(Detector):
-    name, default_backbone, default_size = "center", "resnet18", 320
-    stretches, nms_iou = False, 0.5
+    name, default_size, stretches, recipes = "center", 320, False, [CenterRecipe()]
+    backbone_options, onnx_rules = {"short": True}, {"CellCentres": CellCentres.to_onnx}
 
     @classmethod
     def size_for(cls, records: list[Record]) -> int:
@@ -43,62 +68,42 @@ class Center(Detector):
         return max(cls.default_size, 32 * round(min(wanted, photo) / 32))
 
     def build(self, rng: np.random.Generator) -> None:
-        self.backbone.shorten()
-        self.laterals = [L.ConvNorm(WIDTH, 1, rng=rng) for _ in range(3)]
-        self.tower = [L.ConvNorm(WIDTH, 3, rng=rng) for _ in range(2)]
+        self.neck = Neck(self.backbone, WIDTH, depth=2, rng=rng)
         self.head = L.Conv2d(4 + len(self.classes), 1, in_channels=WIDTH, rng=rng)
-        self.head.W.data *= 0.1
-        assert self.head.b is not None
-        self.head.b.data[:4], self.head.b.data[4:] = np.log(4), np.log(PRIOR / (1 - PRIOR))
+        start_near(self.head, [np.log(4)] * 4 + [np.log(PRIOR / (1 - PRIOR))] * len(self.classes))
 
     def forward(self, images: np.ndarray) -> Variable:
         """Images (N, 3, H, W) to (N, 4 + classes, H/8, W/8): log distances in strides, then logits."""
-        fine, middle, coarse = (lateral(x) for lateral, x in zip(self.laterals, self.backbone(images)))
-        x = fine + F.upsample(middle + F.upsample(coarse))
-        for conv in self.tower:
-            x = F.relu(conv(x))
-        return self.head(x)
+        return self.head(self.neck(self.backbone(images)))
 
     def candidates(self, outputs: Variable) -> tuple[Variable, Variable]:
         cells = flatten_cells(outputs)
-        return decode(cells[..., :4], CellCentres()(outputs.data)), F.sigmoid(cells[..., 4:])
+        return decode(cells[..., :4], CellCentres(STRIDE)(outputs.data)), F.sigmoid(cells[..., 4:])
 
     def losses(self, outputs: Variable, truths: list[Boxes]) -> dict[str, Variable]:
         """Each object counts the same, whatever its size and however badly it is found so far."""
-        cells, centres, xp = flatten_cells(outputs), cell_centres(outputs), backend.array_module(outputs.data)
+        cells, centres = flatten_cells(outputs), cell_centres(outputs.shape[2:], STRIDE)
         positives = Positives(*[backend.beside(column, outputs.data) for column in assign_batch(truths, centres)])
-        places = positives.image, positives.cell
-        chosen, objects = cells[places], max(1, sum(int((~truth.ignored).sum()) for truth in truths))
+        objects = max(1, sum(int((~truth.ignored).sum()) for truth in truths))
+
+        # The box loss, 1 - GIoU, is for the positive cells only.
+        chosen = cells[positives.image, positives.cell]
         boxes = decode(chosen[:, :4], backend.beside(centres, outputs.data)[positives.cell])
-        iou, generalised_iou = overlap(boxes, positives.box)
+        iou, giou = iou_and_giou(boxes, positives.box)
+        box = ((1 - giou) * positives.share).sum()
 
-        logits = cells[..., 4:]
-        target = xp.zeros(logits.shape, logits.dtype)
+        # The score loss is for all cells. Its target is the IoU in a positive cell's class, and 0 everywhere else.
+        logits, answers = cells[..., 4:], (positives.image, positives.cell, positives.label)
+        target = backend.array_module(outputs.data).zeros(logits.shape, logits.dtype)
         weight = backend.beside(counted_cells(truths, outputs.shape[2:]), outputs.data) + target
-        target[(*places, positives.label)], weight[(*places, positives.label)] = iou.data, positives.boost
+        target[answers], weight[answers] = iou.data, positives.boost
         score = F.sigmoid_focal_loss(logits, target, weight=weight) * len(logits)
-        return {
-            "box": BOX_WEIGHT * ((1 - generalised_iou) * positives.share).sum() / objects,
-            "score": score / (objects * CELLS_AN_OBJECT * USUAL_IOU),
-        }
-
-
-def cell_centres(maps: Variable | np.ndarray) -> np.ndarray:
-    return cell_corners(maps.shape[2:], STRIDE) + STRIDE / 2
-
-
-class CellCentres(Function):
-    """`cell_centres` as an op, so that an exported model works them out for each shape of photo."""
-
-    stride = STRIDE
-
-    def forward(self, maps: np.ndarray) -> np.ndarray:
-        return backend.beside(cell_centres(maps), maps)
+        return {"box": BOX_WEIGHT * box / objects, "score": score / (objects * CELLS_AN_OBJECT * USUAL_IOU)}
 
 
 def counted_cells(truths: list[Boxes], shape: tuple[int, ...]) -> np.ndarray:
     """A mask (N, cells, 1) of the cells that may be taught as background."""
-    return ~np.stack([excused_cells(truth, shape, STRIDE).reshape(-1, 1) for truth in truths])
+    return ~np.stack([ignored_cells(truth, shape, STRIDE).reshape(-1, 1) for truth in truths])
 
 
 def decode(log_distances: Variable, centres: Variable | np.ndarray) -> Variable:
@@ -110,7 +115,7 @@ def decode(log_distances: Variable, centres: Variable | np.ndarray) -> Variable:
     return F.concat([centres - distances[..., :2], centres + distances[..., 2:]], axis=-1)
 
 
-def overlap(boxes: Variable, truth: np.ndarray) -> tuple[Variable, Variable]:
+def iou_and_giou(boxes: Variable, truth: np.ndarray) -> tuple[Variable, Variable]:
     """IoU and generalised IoU (P,) of matching rows of (P, 4).
 
     GIoU = IoU - (hull - union) / hull, where the hull is the smallest box around both (Rezatofighi et al., 2019).

@@ -11,22 +11,88 @@ for it, with five numbers from 0 to 1:
 With several classes, a score for each follows. A cell answers for one object only.
 """
 
+import math
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 import minigrad.functions as F
 import minigrad.layers as L
 from detection.boxes import Boxes, area, xyxy_to_cxcywh
+from detection.data import augment
+from detection.data.augment import Sample
 from detection.data.records import Record
-from detection.models.cells import cell_corners, excused_cells, flatten_cells
+from detection.models.cells import cell_corners, flatten_cells, ignored_cells
 from detection.models.detector import STRIDE, Detector
-from minigrad import Variable, as_variable, backend
+from detection.models.recipe import Draw, Recipe
+from minigrad import Variable, as_variable, backend, optimizers
 
 OBJECTNESS_WEIGHT = 0.1  # most cells are empty, and would otherwise drown out the boxes
 
 
+class ModernRecipe(Recipe):
+    """`grid` in minutes: early stages frozen, Adam with warm-up and decay, and small batches for many steps."""
+
+    name, batch, mirrors = "modern", 4, True
+    lr, backbone_lr, frozen_stages = 2e-4, 2.0, 3  # the backbone's rate is a multiple of the new layers'
+    warmup = 0.15  # a quicker rise kills many of VGG's ReLUs for good
+    mosaic = 0.5  # only a cell with an object learns a box, so more objects teach it sooner
+    gentle_epochs = 50  # small changes teach soonest, but a long run would learn its photos by heart from them
+    gentle_colours: augment.Steps = [(partial(augment.jitter_colour, strength=0.2), 0.5)]
+    bold_colours: augment.Steps = [(augment.jitter_colour, 0.8), (augment.greyscale, 0.1)]
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        model.backbone.freeze_stages(self.frozen_stages)
+        model.head.W.data *= 0.1  # so that the sigmoids start where they are steep
+        model.head.b.data[0] = math.log(3 / 46)  # about 3 of the 49 cells hold an object
+        optimizer = optimizers.Adam(self.lr, beta2=0.99).setup(model)
+        optimizer.scale_lr(model.backbone, self.backbone_lr)
+        return optimizer
+
+    def sample_in_epoch(self, draw: Draw, rng: np.random.Generator, epoch: int, size: int) -> Sample:
+        bold = epoch >= self.gentle_epochs
+
+        def view(canvas: tuple[int, int], scale: float = 0.8 if bold else 0.7) -> Sample:
+            square = augment.resize(draw(), (size, size))
+            return augment.random_view(square, rng, canvas, round(scale * size), zoom=1.5 if bold else 1.3)
+
+        if rng.random() < self.mosaic:
+            sample = augment.mosaic(view, rng, size)
+        else:
+            sample = view((size, size), 1) if bold else augment.zoom_and_shift(draw(), rng, size)
+        return augment.apply(self.bold_colours if bold else self.gentle_colours, sample, rng)
+
+    def epochs(self, photos: int, on_gpu: bool) -> int:
+        return 200 if on_gpu else super().epochs(photos, on_gpu)
+
+
+class ClassicRecipe(Recipe):
+    """The original recipe, kept exact: every layer, AdaGrad at a constant rate, and nine augmentations."""
+
+    name, batch, fills_batches = "classic", 10, False
+    steps: augment.Steps = [
+        (augment.greyscale, 0.2), (augment.jitter_colour, 0.4), (augment.erase, 0.5),
+        (augment.shrink, 0.5), (augment.mirror, 0.5), (augment.flip, 0.5),
+        (augment.blur, 0.5), (augment.sharpen, 0.5), (augment.posterise, 0.2),
+    ]  # fmt: skip
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        return optimizers.AdaGrad(lr=1e-4).setup(model)
+
+    def sample(self, draw: Draw, rng: np.random.Generator, size: int) -> Sample:
+        return augment.apply(self.steps, augment.resize(draw(), (size, size)), rng)
+
+    def lr_factor(self, step: int, progress: float) -> float:
+        return 1.0
+
+    def epochs(self, photos: int, on_gpu: bool) -> int:
+        return 200
+
+
 class Grid(Detector):
-    name, default_backbone, default_size = "grid", "vgg16", 224
-    stretches, nms_iou = True, 0.3
+    name, default_backbone, nms_iou = "grid", "vgg16", 0.3
+    recipes = [ModernRecipe(), ClassicRecipe()]
 
     def build(self, rng: np.random.Generator) -> None:
         self.hidden = L.Conv2d(512, kernel_size=3, pad=1, rng=rng)
@@ -39,8 +105,8 @@ class Grid(Detector):
     def losses(self, outputs: Variable, truths: list[Boxes]) -> dict[str, Variable]:
         """Cross-entropy of the objectness in all cells, and squared error of the box in cells that hold an object."""
         target = np.stack([encode(boxes, self.size, len(self.classes)) for boxes in truths])
-        excused = np.stack([excused_cells(boxes, target.shape[2:], STRIDE) for boxes in truths])
-        counted = np.maximum(target[:, 0], ~excused)
+        ignored = np.stack([ignored_cells(boxes, target.shape[2:], STRIDE) for boxes in truths])
+        counted = np.maximum(target[:, 0], ~ignored)
         target, counted = backend.beside(target, outputs.data), backend.beside(counted, outputs.data)
         holds_object = target[:, :1]
         terms = {

@@ -16,17 +16,20 @@ convolutions are a quarter as wide, and a 1×1 convolution stands for the dense 
 learn each cell on its own, which a few hundred photos cannot teach.
 """
 
+from typing import Any
+
 import numpy as np
 
 import minigrad.functions as F
 import minigrad.layers as L
-from detection.backbones.darknet import SLOPE, Block, Darknet
+from detection.backbones.darknet import SLOPE, Block
 from detection.boxes import Boxes, iou
 from detection.data.records import Record
 from detection.models import grid
-from detection.models.cells import cell_corners, excused_cells
-from detection.models.detector import STRIDE, Detector
-from minigrad import Variable, as_variable, backend
+from detection.models.cells import cell_corners, ignored_cells
+from detection.models.detector import STRIDE, Detector, start_near
+from detection.models.recipe import FineTuning
+from minigrad import Variable, as_variable, backend, optimizers
 
 B = 2
 CELL = 64  # pixels
@@ -34,22 +37,30 @@ COORD_WEIGHT, NO_OBJECT_WEIGHT = 5.0, 0.5  # the paper's λcoord and λnoobj
 FIRST_GUESSES = [0, 0.5, 0.5, 0.35, 0.35, 0, 0.5, 0.5, 0.6, 0.6]  # a small box and a large one, in the cell's middle
 
 
+class YOLORecipe(FineTuning):
+    name, pictures, mirrors = "yolov1", 5000, True
+    zoom, shift = 0.2, 0.2  # as in the paper
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        optimizer = super().optimizer(model)
+        if model.dense:  # Adam moves each weight alike, so layers with this many inputs would move far too much
+            optimizer.scale_lr(model.dense, 0.01)
+            optimizer.scale_lr(model.head, 0.05)
+        return optimizer
+
+
 class YOLOv1(Detector):
-    name, default_backbone, default_size = "yolov1", "resnet18", 448
-    stretches, nms_iou = True, 0.5
+    name, default_size, backbone_options, recipes = "yolov1", 448, {"short": True}, [YOLORecipe()]
 
     def build(self, rng: np.random.Generator) -> None:
         self.S, values = -(-self.size // CELL), B * 5 + len(self.classes)
-        self.backbone.shorten()
-        as_published = isinstance(self.backbone, Darknet)
+        as_published = not self.backbone.is_pretrained
         width = 1024 if as_published else 256
         self.blocks = [Block(width, 3, stride, rng) for stride in (1, 2, 1, 1)]
         self.dense = L.Linear(4096, rng=rng) if as_published else None
         inputs, outputs = (4096, self.S * self.S * values) if as_published else (width, values)
         self.head = L.Linear(outputs, in_size=inputs, rng=rng)
-        assert self.head.b is not None
-        self.head.W.data *= 0.1
-        self.head.b.data.reshape(-1, values)[:] = FIRST_GUESSES + [1 / len(self.classes)] * len(self.classes)
+        start_near(self.head, FIRST_GUESSES + [1 / len(self.classes)] * len(self.classes))
 
     def forward(self, images: np.ndarray) -> Variable:
         """Images (N, 3, 448, 448) to (N, S, S, B·5 + C)."""
@@ -77,7 +88,7 @@ class YOLOv1(Detector):
     def losses(self, outputs: Variable, truths: list[Boxes]) -> dict[str, Variable]:
         """The paper's equation 3: each term is a weighted sum of squared errors, over the batch size."""
         boxes, classes = split(outputs)
-        each = [self.lesson(guesses, truth) for guesses, truth in zip(backend.to_cpu(boxes.data), truths)]
+        each = [self.targets(guesses, truth) for guesses, truth in zip(backend.to_cpu(boxes.data), truths)]
         box_target, class_target, answers, empty = (
             backend.beside(np.stack(part).astype(outputs.dtype), outputs.data) for part in zip(*each)
         )
@@ -90,7 +101,7 @@ class YOLOv1(Detector):
         }
         return {name: term.sum() / len(truths) for name, term in terms.items()}
 
-    def lesson(self, guesses: np.ndarray, truth: Boxes) -> tuple[np.ndarray, ...]:
+    def targets(self, guesses: np.ndarray, truth: Boxes) -> tuple[np.ndarray, ...]:
         """For one picture's boxes (S·S, B, 5): their targets, and those of the classes (S·S, 1, C). Then two masks
         (S·S, B, 1): the boxes that answer for an object, and those that are taught to have no confidence."""
         cells = self.encode(truth)
@@ -102,8 +113,8 @@ class YOLOv1(Detector):
         best = np.where(overlaps > 0, overlaps, -distances).argmax(axis=1)  # if neither touches it, the nearer
         answers[held, best] = True
         target[held, :, 0] = overlaps * answers[held]
-        excused = excused_cells(truth.moved(self.S * CELL / self.size), (self.S, self.S), CELL).reshape(-1, 1)
-        return target, cells[:, None, 5:], answers[..., None], (~answers & ~excused)[..., None]
+        ignored = ignored_cells(truth.moved(self.S * CELL / self.size), (self.S, self.S), CELL).reshape(-1, 1)
+        return target, cells[:, None, 5:], answers[..., None], (~answers & ~ignored)[..., None]
 
     def encode(self, truth: Boxes) -> np.ndarray:
         """`grid`'s target for S×S cells, as (S·S, 5 + C). Of two objects in one cell, the larger wins."""

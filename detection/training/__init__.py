@@ -1,8 +1,9 @@
-"""All that surrounds a training step: recipes, the schedule, validation, checkpoints and the run folder."""
+"""The training loop, and all that surrounds a step: the schedule, scoring, checkpoints and the run folder."""
 
-from detection.training.loop import read_training_data, train
-from detection.training.recipes import RECIPES, Recipe
+from detection.settings import Settings
+from detection.training.loop import train
+from detection.training.reading import read_training_data
 from detection.training.run_folder import RunFolder
 from detection.training.trainer import Trainer
 
-__all__ = ["RECIPES", "Recipe", "RunFolder", "Trainer", "read_training_data", "train"]
+__all__ = ["RunFolder", "Settings", "Trainer", "read_training_data", "train"]

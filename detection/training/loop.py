@@ -1,119 +1,75 @@
 """From a folder of photos to a trained detector."""
 
-from pathlib import Path
+from copy import replace
 from typing import Any
 
-from detection.data import Dataset
 from detection.errors import InputError, OptionError
-from detection.models import Detector, checkpoint, model_named
-from detection.training import distributed
-from detection.training.progress import quoted, read_and_report
-from detection.training.recipes import RECIPES
+from detection.models import Detector, model_named
+from detection.settings import Settings
+from detection.training import checkpoint
+from detection.training.progress import quoted
+from detection.training.reading import read_training_data
 from detection.training.resume import settings_to_resume
 from detection.training.run_folder import RunFolder
-from detection.training.schedule import check_options
+from detection.training.team import Team, joined
 from detection.training.trainer import Trainer
-from detection.training.validation import with_objects
 
 
-@distributed.one_job()
-def train(
-    data: str | Path | None = None,
-    model: str | None = None,
-    backbone: str | None = None,
-    epochs: int | None = None,
-    minutes: float | None = None,
-    batch: int | None = None,
-    size: int | None = None,
-    single_class: bool = False,
-    device: str = "auto",
-    seed: int | None = None,
-    out: str | Path | None = None,
-    init: str | Path | None = None,
-    resume: str | Path | None = None,
-) -> Detector:
+def train(*arguments: Any, **options: Any) -> Detector:
     """Train a detector on a folder of labelled photos, and return it as it is at the end, which is `last.h5`.
 
-    `init` is a checkpoint whose weights a new run starts from. `resume` is the folder of a run that is to go on.
+    The arguments are those of `Settings`, which are the options of `minidet train`.
     """
-    check_options(epochs, minutes, batch, seed)
-    options = {
-        "data": data, "model": model, "backbone": backbone, "epochs": epochs, "minutes": minutes, "batch": batch,
-        "size": size, "seed": seed, "single_class": single_class or None,
-        "device": None if device == "auto" else device,
-    }  # fmt: skip
-    given = {name: value for name, value in options.items() if value is not None}
-    if resume is None:
-        defaults = {"model": "center", "seed": 0, "device": "auto", "init": init, "classes": ["object"], "recipe": None}
-        trainer = set_up(options | defaults | settings_to_start(init, given), out, resumed=False)
-    elif init or out:
-        raise OptionError("a resumed run keeps its weights and its folder, so it takes neither --init nor --out")
-    else:
-        run = Path(resume).parent if Path(resume).name == "last.h5" else Path(resume)
-        trainer = set_up(settings_to_resume(run, given), run, resumed=True)
-    fit(trainer)
+    settings = Settings(*arguments, **options)
+    with joined(settings.device) as team, set_up(settings, team) as trainer:
+        fit(trainer)
     return trainer.model
 
 
-def settings_to_start(init: str | Path | None, given: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint to start from settles the model and the backbone, and gives the default size."""
-    if "data" not in given:
-        raise OptionError("name a folder of labelled photos, or a run to go on with --resume")
-    if init is None:
-        return given
-    notes = checkpoint.read_notes(init)
-    for name in "model", "backbone":
-        if given.get(name, notes[name]) != notes[name]:
-            raise InputError(f"{init} has {name} {notes[name]!r}, so it cannot start {given[name]!r}")
-    checkpoint.load(init)  # a bad file is named now, before its notes build a detector
-    return {name: notes[name] for name in ("model", "backbone", "size")} | given
-
-
-def set_up(settings: dict[str, Any], out: str | Path | None, resumed: bool) -> Trainer:
-    kind = distributed.join(settings["device"])
-    dataset = read_training_data(settings["data"], settings["classes"][0] if settings["single_class"] else None)
-    folder = RunFolder(out, dataset.root, resumed)
-    if resumed and dataset.classes != settings["classes"]:
-        raise InputError(
-            f"{settings['data']} now has the classes {dataset.classes}, and the run has {settings['classes']}; "
-            f"start a new run with --init {quoted(folder.path / 'last.h5')}"
-        )
-    has_weights = settings["init"] or (folder.path / "last.h5").exists()
-    name, seed = settings["model"], settings["seed"]
-    detector = new_detector(dataset, name, settings["backbone"], settings["size"], seed, pretrained=not has_weights)
-    detector.to_device(settings["device"])
-    recipe = RECIPES[name][settings["recipe"] or next(iter(RECIPES[name]))]
-    epochs, minutes, batch = settings["epochs"], settings["minutes"], settings["batch"]
-    return kind(detector, dataset, recipe, folder, epochs, minutes, batch, seed, settings["init"])
-
-
-def new_detector(
-    dataset: Dataset, model: str, backbone: str | None, size: int | None, seed: int, pretrained: bool = True
-) -> Detector:
-    kind = model_named(model)
-    size = kind.size_for(dataset.split("train")) if size is None else size
-    try:
-        return kind(dataset.classes, backbone, size, pretrained, seed)
-    except InputError as error:  # only the detector knows which sizes and backbones suit it
-        raise OptionError(str(error)) from error
-
-
 def fit(trainer: Trainer) -> None:
-    model = trainer.model
-    optimizer = trainer.recipe.optimizer(model)
-    for images, truths in trainer.batches(optimizer):
-        loss = trainer.total(trainer.losses(images, truths))
+    model, optimizer, team = trainer.model, trainer.optimizer, trainer.team
+    while not trainer.is_over:  # the epochs or the minutes are used up, or Ctrl-C was pressed
+        images, truths = trainer.next_batch()  # augmented photos and their boxes; it sets the learning rate too
+        outputs = model(images)
+        loss = trainer.total(team.losses(model, outputs, truths))  # `model.losses`, over all processes if several
         loss.backward()
         optimizer.update()
         model.cleargrads()
+
+        trainer.count_step()
+        if trainer.scoring_is_due:
+            trainer.score()  # on the validation photos; it keeps best.h5
+        if trainer.saving_is_due:
+            trainer.save()  # last.h5, from which the run can be resumed
     trainer.finish()
 
 
-def read_training_data(path: str | Path, single_class: str | None = None) -> Dataset:
-    """Read a dataset and report what was wrong with it. It is an error only if little or nothing is left."""
-    dataset = read_and_report(path, single_class)
-    if len(dataset.records) == 1:
-        raise InputError(f"{path}: there is one usable photo, and it takes two: one to train on and one to score")
-    for split in ("train", "val"):
-        with_objects(dataset, split)
-    return dataset
+def set_up(settings: Settings, team: Team) -> Trainer:
+    """Read the photos and make the detector: anew, like the one that `init` names, or like that of a resumed run."""
+    classes, resumed = ["object"], bool(settings.resume)
+    if resumed:
+        folder = RunFolder(settings.resume, resumed=True)
+        settings, classes = settings_to_resume(folder.path, settings)
+    if settings.data is None:
+        raise OptionError("name a folder of labelled photos, or a run to go on with --resume")
+    dataset = read_training_data(settings.data, classes[0] if settings.single_class else None)
+    if not resumed:
+        folder = RunFolder(settings.out, dataset.root)
+    elif dataset.classes != classes:
+        raise InputError(
+            f"{settings.data} now has the classes {dataset.classes}, and the run has {classes}; "
+            f"start a new run with --init {quoted(folder.path / 'last.h5')}"
+        )
+    if settings.init:
+        settings = _like(checkpoint.load(settings.init, model=settings.model), settings)
+    kind, has_weights = model_named(settings.model or "center"), bool(settings.init or folder.has_checkpoint)
+    size = kind.size_for(dataset.split("train")) if settings.size is None else settings.size
+    model = kind(dataset.classes, settings.backbone, size, pretrained=not has_weights, seed=settings.seed or 0)
+    model.to_device(settings.device)
+    return Trainer(model, dataset, folder, settings, team)
+
+
+def _like(earlier: Detector, settings: Settings) -> Settings:
+    if settings.backbone not in (None, earlier.backbone_name):
+        raise InputError(f"{settings.init} has backbone {earlier.backbone_name!r}, not {settings.backbone!r}")
+    return replace(settings, model=type(earlier), backbone=earlier.backbone_name, size=settings.size or earlier.size)

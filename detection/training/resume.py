@@ -1,53 +1,48 @@
 """Setting up an earlier run again, from its `config.json`. The trainer then takes the rest from `last.h5`."""
 
 import json
+from copy import replace
 from pathlib import Path
-from typing import Any
 
 from detection.errors import InputError, OptionError
-from detection.models import checkpoint
+from detection.settings import Settings
+from detection.training import checkpoint
 from detection.training.progress import quoted
-from detection.training.recipes import RECIPES
-from detection.training.schedule import check_options
 
-KINDS = {"data": str, "model": str, "backbone": str, "recipe": str, "classes": list, "size": int, "batch": int}
-KINDS |= {"seed": int, "single_class": bool, "device": str}
+KEPT = ("backbone", "size", "batch", "seed", "single_class", "mirror", "recipe")
 
 
-def settings_to_resume(run: Path, given: dict[str, Any]) -> dict[str, Any]:
-    """The run's settings. Of those `given`, the length, the device and the data's place may differ from them."""
-    config = _read_config(run)
-    for name in "data", "init":
-        config[name] = config.get(name) and run / config[name]
-    for name in "model", "backbone", "size", "batch", "seed", "single_class":
-        if given.get(name, config[name]) != config[name]:
-            raise OptionError(f"{run} has {name} {config[name]}, and a resumed run keeps it; --init starts a new run")
-    _check_last(run, config)
-    if "epochs" in given or "minutes" in given:
-        config |= {"epochs": None, "minutes": None}
-    if "data" not in given and not config["data"].exists():
-        raise InputError(f"{config['data']} is gone; name its new place: minidet train DATA --resume {quoted(run)}")
-    config["device"] = "cpu" if config["device"] == "cpu" else "auto"  # another device gives other bits
-    return config | given
-
-
-def _read_config(run: Path) -> dict[str, Any]:
-    path = run / "config.json"
+def settings_to_resume(run: Path, asked: Settings) -> tuple[Settings, list[str]]:
+    """The run's settings and classes. What is `asked` may change its length, its device and the data's place."""
+    path, given = run / "config.json", asked.given()
     if not path.is_file():
         raise InputError(f"{run} is not a run's folder, which has a config.json; --init starts from a checkpoint")
     try:
         config = json.loads(path.read_bytes())
-        for name, kind in (KINDS | {"init": str | None}).items():
-            if not isinstance(config.get(name), kind) or config.get(name) in ("", []):
-                raise ValueError(f"{name} is {config.get(name)!r}")
-        check_options(config["epochs"], config["minutes"], config["batch"], config["seed"])
-        RECIPES[config["model"]][config["recipe"]]
-    except (InputError, ValueError, KeyError, AttributeError, RecursionError) as error:
+        saved = Settings(**{name: value for name, value in config.items() if name not in ("classes", "own_class")})
+        data, init, classes = run / config["data"], saved.init and run / saved.init, config["classes"]
+        if not (isinstance(classes, list) and classes and isinstance(saved.model, str)):
+            raise ValueError("it has no model or no classes")
+    except (InputError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error!r}") from error
-    return config
+    try:
+        model = checkpoint.class_for(config, asked.model, run)
+    except InputError as error:
+        raise OptionError(str(error)) from error
+    for name in given.keys() & KEPT:
+        if given[name] != (kept := getattr(saved, name)):
+            raise OptionError(f"{run} has {name} {kept}, and a resumed run keeps it; --init starts a new run")
+    if not (asked.data or data.exists()):
+        raise InputError(f"{data} is gone; name its new place: minidet train DATA --resume {quoted(run)}")
+    _check_last(run, config)
+    if asked.epochs or asked.minutes:
+        saved = replace(saved, epochs=None, minutes=None)
+    device = "cpu" if saved.device == "cpu" else "auto"  # a GPU gives other bits
+    given |= {"model": model, "init": None if (run / "last.h5").exists() else init, "resume": None}
+    return replace(replace(saved, data=data, device=device), **given), classes
 
 
-def _check_last(run: Path, config: dict[str, Any]) -> None:
+def _check_last(run: Path, config: dict[str, object]) -> None:
     """A run that was killed before its first `last.h5` starts again. One that has lost it must not."""
     last, results = run / "last.h5", run / "results.csv"
     if not last.exists():
@@ -56,9 +51,6 @@ def _check_last(run: Path, config: dict[str, Any]) -> None:
         return
     notes = checkpoint.read_notes(last)
     if "training" not in notes:
-        raise InputError(
-            f"{last} holds no optimiser state, as an earlier version wrote it; "
-            f"start a new run from its weights: minidet train DATA --init {quoted(last)}"
-        )
-    if other := [name for name in ("model", "backbone", "size", "classes") if notes[name] != config[name]]:
+        raise InputError(f"{last} holds no optimiser state; start a new run: minidet train DATA --init {quoted(last)}")
+    if other := [name for name in ("model", "backbone", "size", "classes") if notes[name] != config.get(name)]:
         raise InputError(f"{last} is not from the run in config.json: they differ in {other[0]}")

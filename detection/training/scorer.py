@@ -1,23 +1,37 @@
-"""Scoring a detector while it trains, and keeping the best so far."""
+"""Scoring a detector while it trains: when, on which photos, and keeping the best so far."""
 
 import math
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from detection.data.loader import CACHE_BYTES, Photos
 from detection.data.records import Record
 from detection.errors import InputError
-from detection.metrics import Scores
-from detection.models import Detector, checkpoint
+from detection.models import Detector
+from detection.training import checkpoint
 from detection.training.progress import say
 from detection.training.run_folder import RunFolder
 from detection.training.schedule import Schedule
 from detection.training.state import fingerprint
 from detection.training.validation import BATCH, Validation, validate
 
+CHECKS = 20  # the most times that a run is scored
+CHECK_SHARE = 0.04  # of a run that may go to scoring before the end
 MOST_SCORING = 0.3  # of a timed run that one scoring may take
+
+
+class Figures(NamedTuple):
+    ap50: float
+    ap: float
+    epoch: int
+
+    @property
+    def fitness(self) -> float:
+        """AP50 alone stops rising long before the boxes stop improving."""
+        return self.ap50 + self.ap
 
 
 class Scorer:
@@ -25,45 +39,55 @@ class Scorer:
         self.model, self.folder = model, folder
         self.photos = Photos(records, model.size, CACHE_BYTES // 4, model.propose)
         self.latest: Validation | None = None
-        self.best = -math.inf
+        self.best: Figures | None = None  # of best.h5
+
+    def plan(self, schedule: Schedule, batch: int) -> float:
+        """Settle how often to score, by what it costs. Returns that in seconds, for a timed run."""
+        seconds = self.fit_into(schedule.length) if schedule.minutes else 0
+        cost = seconds or len(self.photos) * self.model.scoring_cost / batch  # in steps, which no other program sways
+        self.checks = min(CHECKS, 1 + int(CHECK_SHARE * schedule.length / cost))
+        return seconds
+
+    def is_due(self, progress: float, scored_at: float) -> bool:
+        return progress >= 1 or math.floor(progress * self.checks) > math.floor(scored_at * self.checks)
 
     def score(self, schedule: Schedule) -> Validation:
         """Also sets the model's threshold, and writes `best.h5` if it has never been better."""
         self.latest = validate(self.model, self.photos)
-        self.model.threshold = self.latest.scores.threshold
-        if (score := merit(self.latest.scores)) >= self.best:
-            self.best, photos = score, fingerprint(self.photos.records)
-            when = {"epoch": schedule.epoch, "step": schedule.step}
-            checkpoint.save(self.folder / "best.h5", self.model, None, **when, score=score, scored_on=photos)
+        scores = self.latest.scores
+        self.model.threshold, figures = scores.threshold, Figures(scores.ap50, scores.ap, schedule.epoch)
+        if self.best is None or figures.fitness >= self.best.fitness:
+            self.best, photos = figures, fingerprint(self.photos.records)
+            with self.folder.writing("best.h5") as path:
+                checkpoint.save(path, self.model, None, **figures._asdict(), step=schedule.step, scored_on=photos)
         return self.latest
 
     def recall_best(self) -> None:
         """Ask `best.h5` for the score to beat, since it may be newer than `last.h5`. On other photos, score it anew."""
-        path = self.folder / "best.h5"
+        path = self.folder.path / "best.h5"
         with suppress(InputError):  # there is none, or none worth keeping
             notes = checkpoint.read_notes(path)
-            if notes.get("scored_on") == fingerprint(self.photos.records) and isinstance(notes.get("score"), float):
-                self.best = notes["score"]
-            else:
-                earlier = checkpoint.load(path, "gpu" if self.model.on_gpu else "cpu")
-                self.best = merit(validate(earlier, self.photos).scores)
+            ap50, ap, epoch = notes.get("ap50"), notes.get("ap"), notes.get("epoch", 0)
+            is_current = notes.get("scored_on") == fingerprint(self.photos.records)
+            if not (is_current and isinstance(ap50, float) and isinstance(ap, float)):
+                earlier = checkpoint.load(path, "gpu" if self.model.on_gpu else "cpu", type(self.model))
+                scores = validate(earlier, self.photos).scores
+                ap50, ap = scores.ap50, scores.ap
+            self.best = Figures(ap50, ap, epoch)
 
     def fit_into(self, run_seconds: float) -> float:
         """Seconds that one scoring will take. If that would eat up a short run, fewer photos are scored."""
         records, size = self.photos.records, self.model.size
-        probe = Photos(records[: 1 if self.model.two_stage else BATCH], size)  # an R-CNN takes seconds a photo
-        validate(self.model, Photos(records[:1], size))  # the first call draws weights and is slow
-        start = time.monotonic()
-        validate(self.model, probe)
-        each = (time.monotonic() - start) / len(probe)
-        affordable = max(len(probe), int(MOST_SCORING * run_seconds / max(each, 1e-6)))
+
+        def seconds_a_photo(probe: list[Record]) -> float:
+            start = time.monotonic()
+            validate(self.model, Photos(probe, size))
+            return max(time.monotonic() - start, 1e-6) / len(probe)
+
+        is_slow = seconds_a_photo(records[:1]) > 1  # the first call also draws weights, so it is no measure
+        each = seconds_a_photo(probe := records[: 1 if is_slow else BATCH])
+        affordable = max(len(probe), int(MOST_SCORING * run_seconds / each))
         if affordable < len(records):
             say(f"There is time to score only {affordable} of them; `minidet eval` scores all")
-            chosen = np.linspace(0, len(records) - 1, affordable).astype(int)
-            self.photos = Photos([records[index] for index in chosen], size, self.photos.room, self.model.propose)
+            self.photos.records = [records[index] for index in np.linspace(0, len(records) - 1, affordable, dtype=int)]
         return each * len(self.photos)
-
-
-def merit(scores: Scores) -> float:
-    """AP50 alone stops rising long before the boxes stop improving."""
-    return float(scores.ap50 + scores.ap)

@@ -5,7 +5,7 @@ No generator's state is among it: all that is random in a step follows from the 
 
 import hashlib
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ import numpy as np
 
 from detection.data.records import Record
 from detection.errors import InputError
-from detection.models import Detector, checkpoint
-from detection.training.schedule import Schedule, check_options
+from detection.models import Detector
+from detection.settings import Settings
+from detection.training import checkpoint
+from detection.training.schedule import LearningRate, Schedule
 from minigrad import WeightsError, backend, serializers
 from minigrad.optimizers import Optimizer
 
@@ -22,10 +24,12 @@ from minigrad.optimizers import Optimizer
 @dataclass
 class State:
     schedule: Schedule
-    rows: list[dict[str, float]]  # of results.csv
-    sums: dict[str, float]  # of each loss term, over this epoch's steps so far
-    summed: int  # those steps
     data: dict[str, str]  # each split's fingerprint
+    rate: LearningRate = field(default_factory=LearningRate)
+    scored_at: float = -1.0  # the progress at the latest scoring
+    rows: list[dict[str, float]] = field(default_factory=list)  # of results.csv
+    sums: dict[str, float] = field(default_factory=dict)  # of each loss term, over this epoch's steps so far
+    summed: int = 0  # those steps
 
 
 def fingerprint(records: list[Record]) -> str:
@@ -43,8 +47,8 @@ def save(path: Path, model: Detector, optimizer: Optimizer, state: State) -> Non
     for name, param in model.named_params().items():
         arrays |= {f"optimizer/{name}/{index}": array for index, array in enumerate(optimizer.states.get(param, []))}
     training = {
-        "schedule": asdict(state.schedule), "columns": columns, "sums": state.sums, "summed": state.summed,
-        "data": state.data, "updates": updates,
+        "schedule": asdict(state.schedule) | asdict(state.rate) | {"scored_at": state.scored_at},
+        "columns": columns, "sums": state.sums, "summed": state.summed, "data": state.data, "updates": updates,
     }  # fmt: skip
     checkpoint.save(path, model, arrays, epoch=state.schedule.epoch, step=state.schedule.step, training=training)
 
@@ -55,10 +59,11 @@ def load(path: Path, model: Detector, optimizer: Optimizer) -> State:
     checkpoint.load_into(model, path, notes)
     try:
         arrays, training = serializers.read_state(path), notes["training"]
-        _fill_optimizer(optimizer, model, training["updates"], arrays)
+        _fill_optimizer(optimizer, checkpoint.stored_params(model, path), training["updates"], arrays)
         rows = [_row(training["columns"], values) for values in arrays["results"].tolist()]
         sums = {_name(name): float(value) for name, value in training["sums"].items()}
-        return State(_schedule(training["schedule"]), rows, sums, _count(training["summed"]), dict(training["data"]))
+        schedule, rate, scored_at = _schedule(**training["schedule"])
+        return State(schedule, dict(training["data"]), rate, scored_at, rows, sums, _count(training["summed"]))
     except WeightsError as error:
         raise InputError(str(error)) from error
     except (InputError, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -67,8 +72,7 @@ def load(path: Path, model: Detector, optimizer: Optimizer) -> State:
         ) from error
 
 
-def _fill_optimizer(optimizer: Optimizer, model: Detector, updates: dict[str, int], arrays: dict[str, Any]) -> None:
-    params = model.named_params()
+def _fill_optimizer(optimizer: Optimizer, params: Any, updates: dict[str, int], arrays: dict[str, Any]) -> None:
     for name, count in updates.items():
         param = params[name]
         optimizer.steps[param], optimizer.states[param] = _count(count), []
@@ -86,14 +90,14 @@ def _row(columns: list[str], values: list[float]) -> dict[str, float]:
     return row | {"epoch": _count(int(row["epoch"])), "step": _count(int(row["step"]))}
 
 
-def _schedule(saved: dict[str, Any]) -> Schedule:
-    check_options(saved["epochs"], saved["minutes"], saved["steps_an_epoch"], None)
-    shares = {field.name: float(saved[field.name]) for field in fields(Schedule) if field.type is float}
-    seconds = shares.pop("seconds")
+def _schedule(
+    steps_an_epoch: int, epochs: int | None, minutes: float | None, step: int, seconds: float, **shares: float
+) -> tuple[Schedule, LearningRate, float]:
+    Settings(epochs=epochs, minutes=minutes, batch=_count(steps_an_epoch))  # which refuses what makes no sense
     if not (0 <= seconds < 1e9 and all(-1 <= share <= 1 for share in shares.values()) and shares["changed_at"] < 1):
         raise ValueError("the schedule")
-    steps_an_epoch, step = _count(saved["steps_an_epoch"]), _count(saved["step"])
-    return Schedule(steps_an_epoch, saved["epochs"], saved["minutes"], step, seconds, **shares)
+    progress, scored_at = shares.pop("progress"), shares.pop("scored_at")
+    return Schedule(steps_an_epoch, epochs, minutes, _count(step), seconds, progress), LearningRate(**shares), scored_at
 
 
 def _name(text: str) -> str:

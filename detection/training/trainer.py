@@ -3,31 +3,29 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from copy import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from tqdm import tqdm
 
 import minigrad.functions as F
-from detection.boxes import Boxes
+from detection.boxes import Boxes, overlapping_classes
 from detection.data import Dataset
 from detection.data.loader import Photos, training_batches
-from detection.errors import InputError
-from detection.metrics import Scores
-from detection.models import Detector, checkpoint
-from detection.training import pictures, state
+from detection.errors import InputError, OptionError
+from detection.models import Detector
+from detection.settings import Settings
+from detection.training import checkpoint, pictures, reading, state, transfer
 from detection.training.progress import ProgressBar, quoted, say
-from detection.training.recipes import Recipe
 from detection.training.run_folder import RunFolder
-from detection.training.schedule import Schedule
+from detection.training.schedule import LearningRate, Schedule
 from detection.training.scorer import Scorer
 from detection.training.signals import held_signals
+from detection.training.team import Team
 from minigrad import Variable, as_variable, backend
-from minigrad.optimizers import Optimizer
 
 SAVE_EVERY = 60  # seconds
 SAVING_SHARE = 0.1  # of the time, at most; a large model is saved less often
@@ -35,101 +33,81 @@ WEIGHTS_A_SECOND = 20e6  # that go into both checkpoints, with the optimiser's s
 
 
 class Trainer:
-    """Feeds a loop with batches. Between them it sets the learning rate, shows progress, scores and saves."""
-
-    rank, ranks = 0, 1  # which of how many processes this is; distributed.py has more than one
+    """Gives a loop its batches, keeps time, scores and saves. Inside `with`, it holds the run's folder and Ctrl-C."""
 
     def __init__(
-        self,
-        model: Detector,
-        dataset: Dataset,
-        recipe: Recipe,
-        folder: RunFolder,
-        epochs: int | None = None,
-        minutes: float | None = None,
-        batch: int | None = None,
-        seed: int = 0,
-        init: str | Path | None = None,
+        self, model: Detector, dataset: Dataset, folder: RunFolder, settings: Settings, team: Team | None = None
     ) -> None:
-        self.model, self.recipe, self.folder, self.seed, self.init = model, recipe, folder, seed, init
-        model.single_class = dataset.single_class
-        self.train = Photos(dataset.split("train"), model.size, propose=model.propose)
+        self.model, self.folder, self.team = model, folder, team or Team()
+        self.photos = Photos(dataset.split("train"), model.size, propose=model.propose)
         self.scorer = Scorer(model, dataset.split("val"), folder)
-        self.batch = recipe.batch if batch is None else batch
-        if epochs is None and minutes is None:
-            epochs = recipe.epochs(len(self.train), model.on_gpu)
-        self.schedule = Schedule(math.ceil(len(self.train) / self.batch), epochs, minutes)
-        data = {split: state.fingerprint(dataset.split(split)) for split in ("train", "val")}
-        self.state = state.State(self.schedule, folder.rows, {}, 0, data)
-        self.files: list[Path] = []  # the photos in this step's batch
-        self.recent: deque[float] = deque(maxlen=20)  # losses
-        self.config = {
-            "data": folder.reference(dataset.source or "."), "model": model.name, "backbone": model.backbone_name,
-            "classes": model.classes, "size": model.size, "recipe": recipe.name, "epochs": epochs, "minutes": minutes,
-            "batch": self.batch, "single_class": dataset.single_class, "seed": seed,
-            "device": "gpu" if model.on_gpu else "cpu", "init": init and folder.reference(init),
-        }  # fmt: skip
+        recipes = {recipe.name: recipe for recipe in model.recipes}
+        if (name := settings.recipe or model.recipes[0].name) not in recipes:
+            raise OptionError(f"{model.name} has no recipe {name!r}; choose from {', '.join(recipes)}")
+        self.recipe = recipe = recipes[name]
+        self.batch, self.seed = settings.batch or recipe.batch, settings.seed or 0
+        self.settings = replace(  # with nothing left open
+            settings,
+            data=dataset.source, model=model.name, backbone=model.backbone_name, size=model.size, recipe=name,
+            epochs=settings.epochs or (None if settings.minutes else recipe.epochs(len(self.photos), model.on_gpu)),
+            mirror=recipe.mirrors and len(model.classes) == 1 if settings.mirror is None else settings.mirror,
+            batch=self.batch, seed=self.seed, single_class=dataset.single_class,
+            device="gpu" if model.on_gpu else "cpu",
+        )  # fmt: skip
+        self.schedule = Schedule(math.ceil(len(self.photos) / self.batch), self.settings.epochs, settings.minutes)
+        self.state = state.State(self.schedule, {s: state.fingerprint(dataset.split(s)) for s in ("train", "val")})
+        self.optimizer = recipe.optimizer(model)  # before any weights are loaded, since it may change the new ones
+        self.peak_lr, self.recent = self.optimizer.lr, deque[float](maxlen=20)  # the latest losses
+        self.leads, self.stopping = self.team.rank == 0, False
+        self.scoring_is_due = self.saving_is_due = False
+        model.single_class = dataset.single_class
+        model.overlapping = overlapping_classes([record.boxes for record in self.photos.records])
+
+    def __enter__(self) -> Self:
+        with ExitStack() as held:
+            if self.leads:
+                held.callback(self.folder.release)
+                self.folder.claim()
+            self.load_weights()
+            self.meet()
+            if self.leads:
+                self.folder.start(self.config(), self.state.rows)
+            self.begin()
+            augment = partial(self.recipe.sample_in_epoch, size=self.model.size)
+            self.batches = training_batches(
+                self.photos, augment, self.batch, self.seed, self.recipe.fills_batches, start=self.schedule.step,
+                share=slice(self.team.rank, None, self.team.size), mirrored=bool(self.settings.mirror),
+            )  # fmt: skip
+            self.signals = held.enter_context(held_signals())
+            held.enter_context(closing(self.batches))
+            self.bar = held.enter_context(ProgressBar(self.schedule.progress))
+            self.held = held.pop_all()
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        with suppress(OSError):  # the terminal may be gone
+            stopped = self.stopping or self.signals or isinstance(error, OSError)  # as by a full disk
+            if stopped and any((self.folder.path / name).exists() for name in ("results.csv", "last.h5")):
+                saved = "" if error else f"Saved step {self.schedule.step}, in epoch {self.schedule.epoch}. "
+                own = " --model FILE.py:" + name if (name := checkpoint.own_class(type(self.model))) else ""
+                say(f"{saved}To go on: minidet train --resume {quoted(self.folder.path)}{own}")
+        self.held.__exit__(kind, error, traceback)
+
+    # The steps of the loop, in their order.
 
     @property
-    def step(self) -> int:
-        return self.schedule.step
+    def is_over(self) -> bool:
+        return self.stopping or self.schedule.progress >= 1
 
-    def batches(self, optimizer: Optimizer) -> Iterator[tuple[Any, list[Boxes]]]:
-        """The model's inputs, which for most are images (N, 3, H, W), and their true boxes, until the run ends."""
-        self.start(optimizer)
-        with self.folder.claimed(self.config):
-            self.begin()
-            with held_signals() as stop:
-                try:
-                    yield from self.steps(optimizer, stop)
-                except BaseException as error:
-                    if stop or isinstance(error, OSError):  # a second Ctrl-C, or a full disk
-                        self.say_how_to_go_on()
-                    raise
-                if stop:
-                    self.say_how_to_go_on(f"Saved step {self.step}, in epoch {self.schedule.epoch}. ")
-
-    def start(self, optimizer: Optimizer) -> None:
-        """Earlier weights are loaded only now, since a recipe may change the weights as it makes the optimiser."""
-        if self.folder.resumed and (self.folder / "last.h5").exists():
-            self.resume(optimizer)
-        elif self.init:
-            kept_new = checkpoint.start_from(self.model, self.init)
-            say(f"Starting from {self.init}" + (f", but for {', '.join(kept_new)}: new shapes" if kept_new else ""))
-
-    def steps(self, optimizer: Optimizer, stop: list[int]) -> Iterator[tuple[Any, list[Boxes]]]:
-        schedule, peak = self.schedule, optimizer.lr
-        if schedule.progress >= 1:
-            return
-        augment, share = partial(self.recipe.sample_in_epoch, size=self.model.size), slice(self.rank, None, self.ranks)
-        loader = training_batches(
-            self.train, augment, self.batch, self.seed, self.recipe.fills_batches, start=self.step, share=share
-        )
-        with ProgressBar() as bar:
-            bar.n = bar.last_print_n = bar.initial = schedule.progress
-            for samples in loader:
-                if self.step == self.rank == 0:
-                    pictures.draw_batch(self.folder, samples, self.model.classes)
-                optimizer.lr = peak * schedule.next_rate(self.recipe.lr_factor(self.step, schedule.progress))
-                self.model.rng, self.files = np.random.default_rng([self.seed, 2, self.step, self.rank]), samples.files
-                yield self.model.inputs(samples), [sample.boxes for sample in samples]
-                stopped = self.advance(stop)
-                if self.step % schedule.steps_an_epoch == 0 or schedule.progress >= 1:
-                    self.end_epoch(optimizer.lr)
-                ends = stopped or schedule.progress >= 1
-                if ends or self.step == schedule.steps_an_epoch or schedule.elapsed() > self.next_save:
-                    self.save(optimizer)
-                self.show(bar)
-                if ends:
-                    return
-
-    def advance(self, stop: list[int]) -> bool:
-        """Count a step, and tell whether a signal has asked for it to be the last."""
-        self.schedule.advance()
-        return bool(stop)
-
-    def losses(self, inputs: Any, truths: list[Boxes]) -> dict[str, Variable]:
-        return self.model.losses(self.model(inputs), truths)
+    def next_batch(self) -> tuple[Any, list[Boxes]]:
+        """The model's inputs, which for most are images (N, 3, H, W), and their true boxes."""
+        self.samples, step, progress = next(self.batches), self.schedule.step, self.schedule.progress
+        if step == 0 and self.leads:
+            with self.folder.writing("augmented.png") as path:
+                pictures.draw_batch(path, self.samples, self.model.classes)
+        self.optimizer.lr = self.peak_lr * self.state.rate.next(self.recipe.lr_factor(step, progress), progress)
+        self.model.rng = np.random.default_rng([self.seed, 2, step, self.team.rank])
+        return self.model.inputs(self.samples), [sample.boxes for sample in self.samples]
 
     def total(self, terms: dict[str, Variable]) -> Variable:
         """Record a step's loss terms and return their sum. One that is not finite stops the run before the update."""
@@ -137,78 +115,147 @@ class Trainer:
         values = backend.to_cpu(together.data).tolist()
         for name, value in zip(terms, values):
             if not math.isfinite(value):
-                photos = ", ".join(dict.fromkeys(file.name for file in self.files))
-                raise InputError(f"training stopped at step {self.step + 1}: the {name} loss is {value} on {photos}")
+                photos = ", ".join(dict.fromkeys(f.name for own in self.team.gather(self.samples.files) for f in own))
+                step = self.schedule.step + 1
+                raise InputError(f"training stopped at step {step}: the {name} loss is {value} on {photos}")
             self.state.sums[name] = self.state.sums.get(name, 0.0) + value
         self.state.summed += 1
         self.recent.append(sum(values))
         return as_variable(sum(terms.values()))
 
-    def finish(self, conf: float | None = None) -> Scores:
-        """Draw the pictures, with boxes from `conf` or else the best threshold, and print the scores."""
-        photos, latest = self.scorer.photos, self.scorer.latest or self.scorer.score(self.schedule)
-        pictures.draw_results(self.folder, self.model, photos, latest, conf)
-        print(
-            f"AP50 {latest.scores.ap50:.3f}, AP {latest.scores.ap:.3f} on {len(photos)} photos that it did not train on"
-        )
-        say(f"Checkpoints and pictures are in {self.folder.path}")
-        say(f"Next: minidet predict {quoted(self.folder.path / 'best.h5')} {quoted(photos.records[0].image)}")
-        return latest.scores
+    def count_step(self) -> None:
+        """Move on, and settle what is due. The first rank's clock counts, and a signal to any rank stops all."""
+        schedule = self.schedule
+        schedule.advance()
+        progresses, signals = zip(*self.team.gather((schedule.progress, self.signals)))
+        schedule.progress, self.stopping = progresses[0], any(signals)
+        self.all_signals: list[int] = sum(signals, [])
+        if not self.leads:
+            return
+        ends_an_epoch = schedule.step % schedule.steps_an_epoch == 0 or schedule.progress >= 1
+        self.scoring_is_due = ends_an_epoch and self.scorer.is_due(schedule.progress, self.state.scored_at)
+        self.saving_is_due = self.is_over or schedule.step == schedule.steps_an_epoch or schedule.seconds > self.save_at
+        self.mend_folder()
+        if ends_an_epoch:
+            self.add_row()
+        self.show_progress()
 
-    def resume(self, optimizer: Optimizer) -> None:
-        saved = state.load(self.folder / "last.h5", self.model, optimizer)
-        self.schedule.go_on_from(saved.schedule)
-        self.folder.rows += saved.rows
-        self.state.sums, self.state.summed = saved.sums, saved.summed
+    def score(self) -> None:
+        self.state.scored_at, result = self.schedule.progress, self.scorer.score(self.schedule)
+        for row in self.state.rows[self.folder.rows_written :][-1:]:
+            if row["step"] == self.schedule.step:
+                row |= {"val_loss": result.loss, "ap50": result.scores.ap50, "ap": result.scores.ap}
+        self.folder.write_rows(self.state.rows)
+
+    def save(self) -> None:
+        start = self.schedule.seconds = self.schedule.elapsed()
+        with self.folder.writing("last.h5") as path:
+            state.save(path, self.model, self.optimizer, self.state)
+        self.save_at = start + max(SAVE_EVERY, (self.schedule.elapsed() - start) / SAVING_SHARE)
+
+    def finish(self, conf: float | None = None) -> None:
+        """Draw the pictures, with boxes from `conf` or else the best threshold, and print the scores."""
+        self.bar.close()
+        if self.leads and self.mend_folder():
+            self.score()
+            self.save()
+        if self.stopping:
+            self.team.gather(None)  # a rank that left now would end the job before the first has saved
+            self.signals += self.all_signals  # they take effect after `with`
+            return
+        if self.leads:
+            self.report(conf)
+        self.model.threshold = self.team.gather(self.model.threshold)[0]
+
+    # What those steps rest on.
+
+    def load_weights(self) -> None:
+        if self.folder.has_checkpoint:
+            self.resume(state.load(self.folder.path / "last.h5", self.model, self.optimizer))
+        elif init := self.settings.init:
+            earlier = checkpoint.load(init, model=type(self.model))
+            say(f"Starting from {init}{transfer.start_from(self.model, earlier)}")
+
+    def resume(self, saved: state.State) -> None:
         for split, now in self.state.data.items():
             if now != (then := saved.data.get(split)):
                 say(f"The {split} photos or labels have changed: going on with the new ones ({now}; it was {then})")
+        self.state = replace(saved, schedule=self.schedule, data=self.state.data)
+        if self.schedule.go_on_from(saved.schedule):
+            self.state.scored_at = self.schedule.progress
+            self.state.rate = LearningRate(saved.rate.rate, self.schedule.progress, saved.rate.rate)
         if self.schedule.progress < 1:
-            say(f"Resuming after step {self.step}, with {self.schedule.progress:.0%} done")
+            say(f"Resuming after step {self.schedule.step}, with {self.schedule.progress:.0%} done")
         else:
             say(f"This run is finished. For more, add --epochs N with N above {self.schedule.epoch}")
 
+    def meet(self) -> None:
+        """Nothing is written before every rank has found the folder free, or has read `last.h5`."""
+        smallest = self.batch if self.recipe.fills_batches else len(self.photos) % self.batch or self.batch
+        if smallest < self.team.size:
+            raise OptionError(f"{self.team.size} ranks cannot share a batch of {smallest}: raise --batch")
+        facts = {"data": self.state.data, "init": None, "step": self.schedule.step}
+        self.team.check_alike(self.model, self.config() | facts)
+        if self.team.size > 1:
+            self.optimizer.hooks.insert(0, lambda _: self.team.sum_gradients(self.model))  # before any clipping
+
+    def config(self) -> dict[str, Any]:
+        settings = {name: value for name, value in vars(self.settings).items() if name not in ("out", "resume")}
+        places = {name: self.folder.reference(settings[name]) for name in ("data", "init") if settings[name]}
+        return settings | places | {"classes": self.model.classes, "own_class": checkpoint.own_class(type(self.model))}
+
     def begin(self) -> None:
-        epochs, minutes = self.schedule.epochs, self.schedule.minutes
-        count, unit = (epochs, "epoch") if epochs else (minutes, "minute")
+        count, unit = (self.schedule.epochs, "epoch") if self.schedule.epochs else (self.schedule.minutes, "minute")
         length = f"{count:g} {unit}{'' if count == 1 else 's'}"
-        photos = f"{len(self.train)} photos at {self.model.size} px"
+        photos = f"{len(self.photos)} photos at {self.model.size} px"
         if self.schedule.progress < 1:
             say(f"Training {self.model.name} on {photos} for {length}; {len(self.scorer.photos)} others score it")
-        for warning in self.model.warnings(self.train.records):
+        for warning in reading.warnings(self.model, self.photos.records):
             say(warning)
-        scoring_seconds = self.scorer.fit_into(self.schedule.length) if minutes else 0
-        self.scorer.recall_best()
-        weights = sum(param.size for param in self.model.params() if param.data is not None)
-        scoring_steps = len(self.scorer.photos) * self.model.scoring_cost / self.batch
-        self.schedule.begin(scoring_seconds, scoring_steps, saving_seconds=weights / WEIGHTS_A_SECOND)
-        self.next_save = self.schedule.elapsed() + SAVE_EVERY
+        scoring = self.scorer.plan(self.schedule, self.batch)  # on every rank, since it draws the weights
+        if self.leads:
+            self.scorer.recall_best()
+        saving = sum(param.size for param in self.model.params() if param.data is not None) / WEIGHTS_A_SECOND
+        self.schedule.begin(seconds_to_close=1.5 * scoring + saving)
+        self.save_at = self.schedule.elapsed() + SAVE_EVERY
 
-    def end_epoch(self, lr: float) -> None:
-        schedule = self.schedule
+    def mend_folder(self) -> bool:
+        """If the folder or its best checkpoint has been deleted, all is due to be written again."""
+        if self.folder.take_again_if_deleted():
+            self.folder.start(self.config(), self.state.rows)
+            with self.folder.writing("augmented.png") as path:
+                pictures.draw_batch(path, self.samples, self.model.classes)
+        elif self.scorer.best and not (self.folder / "best.h5").exists():
+            say("best.h5 was deleted: writing it again, from the latest weights")
+        else:
+            return False
+        self.scorer.best, self.scoring_is_due, self.saving_is_due = None, True, True
+        return True
+
+    def add_row(self) -> None:
         means = {f"train_{name}": total / self.state.summed for name, total in self.state.sums.items()}
-        row = {"epoch": schedule.epoch, "step": self.step, "minutes": schedule.elapsed() / 60, "lr": lr}
-        row |= {"train_loss": sum(means.values())} | means
+        row = {"epoch": self.schedule.epoch, "step": self.schedule.step, "minutes": self.schedule.seconds / 60}
+        self.state.rows.append(row | {"lr": self.optimizer.lr, "train_loss": sum(means.values())} | means)
         self.state.sums, self.state.summed = {}, 0
-        if schedule.scoring_is_due():
-            schedule.scored_at, result = schedule.progress, self.scorer.score(schedule)
-            row |= {"val_loss": result.loss, "ap50": result.scores.ap50, "ap": result.scores.ap}
-        self.folder.add_row(row)
+        if not self.scoring_is_due:  # or else it is written with its scores
+            self.folder.write_rows(self.state.rows)
 
-    def save(self, optimizer: Optimizer) -> None:
-        start = self.schedule.seconds = self.schedule.elapsed()
-        state.save(self.folder / "last.h5", self.model, optimizer, self.state)
-        self.next_save = start + max(SAVE_EVERY, (self.schedule.elapsed() - start) / SAVING_SHARE)
-
-    def show(self, bar: ProgressBar) -> None:
+    def show_progress(self) -> None:
         schedule, latest = self.schedule, self.scorer.latest
-        status = f"epoch {schedule.epoch}, loss {sum(self.recent) / max(len(self.recent), 1):.3f}"
-        bar.show(schedule.progress, status + (f", AP50 {latest.scores.ap50:.3f}" if latest else ""))
-        if self.step == schedule.first_step + 10 and schedule.epochs and schedule.progress < 1:
+        status = f"epoch {schedule.epoch}, loss {np.mean(self.recent):.3f}"
+        self.bar.show(schedule.progress, status + (f", AP50 {latest.scores.ap50:.3f}" if latest else ""))
+        if schedule.step == schedule.first_step + 10 and schedule.epochs and schedule.progress < 1:
             seconds = (time.monotonic() - schedule.began) / 10 * (schedule.length - schedule.first_step)
             say(f"This will take about {tqdm.format_interval(seconds)}")
 
-    def say_how_to_go_on(self, first: str = "") -> None:
-        with suppress(OSError):  # the terminal may be gone
-            if (self.folder / "results.csv").exists() or (self.folder / "last.h5").exists():
-                say(f"{first}To go on: minidet train --resume {quoted(self.folder.path)}")
+    def report(self, conf: float | None) -> None:
+        photos, latest = self.scorer.photos, self.scorer.latest or self.scorer.score(self.schedule)
+        conf = self.model.threshold if conf is None else conf
+        pictures.draw_results(self.folder.path, self.state.rows, self.model, photos, latest, conf)
+        last = latest.scores.ap50, latest.scores.ap, self.schedule.epoch
+        for name, (ap50, ap, epoch) in ("last.h5", last), ("best.h5", self.scorer.best or last):
+            print(f"{name} (epoch {epoch}): AP50 {ap50:.3f}, AP {ap:.3f} on {len(photos)} photos not trained on")
+        if missed := [name for name, row in latest.scores.per_class.items() if row.objects and not row.recall]:
+            say(f"It never found {', '.join(missed)}: train for longer, label more of them, or if small raise --size")
+        say(f"Checkpoints and pictures are in {self.folder.path}")
+        say(f"Next: minidet predict {quoted(self.folder.path / 'best.h5')} {quoted(photos.records[0].image)}")

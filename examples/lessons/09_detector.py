@@ -8,7 +8,6 @@ from detection.boxes import Boxes, nms
 from detection.data.scenes import draw_scene
 from detection.draw import draw_boxes, draw_heatmap
 from detection.models.grid import Grid, decode, encode
-from detection.training import RECIPES
 from minigrad import Variable, no_grad, test_mode
 
 lesson = Lesson(__doc__)
@@ -39,7 +38,7 @@ def scenes(count, rng):
     return [picture for picture, _ in drawn], [boxes.replace(labels=0) for _, boxes in drawn]
 
 
-recipe, rng, history = RECIPES["grid"]["modern"], np.random.default_rng(0), []
+recipe, rng, history = Grid.recipes[0], np.random.default_rng(0), []
 optimizer = recipe.optimizer(model)  # Adam. It also freezes the backbone's first three stages
 steps, peak = 6 if lesson.quick else 160, optimizer.lr
 for step in range(steps):

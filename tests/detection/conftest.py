@@ -11,7 +11,9 @@ from detection.data.scenes import write_scenes
 
 
 class Tiny(backbones.Backbone):
-    def __init__(self, rng=None):
+    channels = (32, 32, 32)
+
+    def build(self, rng):
         self.convs = [L.ConvNorm(width, 3, stride=2, rng=rng) for width in (8, 16, 32, 32, 32)]
 
     def stage(self, stage, x):
@@ -26,7 +28,7 @@ class Tiny(backbones.Backbone):
 
 def all_tiny():
     """A context in which every backbone's name gives the small one."""
-    return patch.dict(backbones.BACKBONES, dict.fromkeys(backbones.BACKBONES, Tiny))
+    return patch.dict(backbones.BACKBONES, dict.fromkeys(backbones.BACKBONES, "tests.detection.conftest:Tiny"))
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ import sys
 
 import numpy as np
 
-from detection import backbones, cli
+from detection import cli
 from detection.training import pictures
 from minigrad import Config, layers, optimizers
-from tests.detection.conftest import Tiny
+from tests.detection.conftest import all_tiny
 
 RANK = os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or "alone"
 MISHAP, *COMMANDS = sys.argv[1:]
-backbones.BACKBONES.update(dict.fromkeys(backbones.BACKBONES, Tiny))
+all_tiny().start()
 pictures.draw_results = lambda *_: None  # they take longer than the training
 if MISHAP == "frozen":
     layers.BatchNorm.is_fixed = True

@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 import detection
-from detection.models import Center, checkpoint
+from detection.models.center import Center
+from detection.training import checkpoint
 from minigrad import serializers
 from tests.detection.conftest import all_tiny
 
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
 HEAD = "weights/head/W"
-LAZY = "weights/tower/0/conv/W"  # it learns its width, so that the file can give it any
+LAZY = "weights/neck/outputs/0/conv/W"  # it learns its width, so that the file can give it any
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +105,9 @@ def test_links_are_not_followed(refusal, sound, kind):
         ({"size": 1 << 20}, "the size must be"),
         ({"size": 64.0}, "64.0 for size"),
         ({"threshold": float("nan")}, "nan for threshold"),
+        ({"overlapping": [[0, "a"]]}, "for overlapping"),
+        ({"model": "os:abort"}, "unknown model"),
+        ({"backbone": "os:abort"}, "unknown backbone"),
         ({"model": "other\nmodel"}, "unknown model"),
     ],
 )

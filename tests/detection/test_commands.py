@@ -12,7 +12,6 @@ from PIL import Image
 
 import detection
 import minigrad.layers as L
-from detection import backbones, cli, models
 from detection.data import read_dataset
 from detection.training import schedule
 from tests.detection.conftest import all_tiny
@@ -70,7 +69,7 @@ def test_a_path_a_picture_and_an_array_give_the_same_boxes(run, scenes, tmp_path
     detector, path = detection.load(run / "last.h5"), tmp_path / "wide.jpg"
     Image.open(scenes / "JPEGImages/val_0000.jpg").resize((1500, 700)).save(path)
     first, *others = (
-        detector.predict(source, 0.001) for source in (path, Image.open(path), np.array(Image.open(path)))
+        detector.predict(source, 0.002) for source in (path, Image.open(path), np.array(Image.open(path)))
     )
     assert len(first) and (first.xyxy >= 0).all() and (first.xyxy <= [1500, 700] * 2).all()
     assert all(np.array_equal(other.xyxy, first.xyxy) for other in others)
@@ -128,10 +127,6 @@ def test_bad_inputs_give_one_line_and_bad_calls_status_2(run, scenes, tmp_path):
         assert minidet("train", scenes, *options)[0] == 2
 
 
-def test_the_commands_choices_are_all_there_are():
-    assert set(cli.MODELS) == set(models.MODELS) and set(cli.BACKBONES) == set(backbones.BACKBONES)
-
-
 def test_validation_photos_without_boxes_are_refused(scenes, tmp_path):
     data = shutil.copytree(scenes, tmp_path / "data")
     for path in data.glob("Annotations/val_*"):
@@ -145,7 +140,7 @@ def test_a_timed_schedule_ends_in_time_to_score(monkeypatch, step_seconds):
     now = 0.0
     monkeypatch.setattr(schedule, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now)}))
     timed, now = schedule.Schedule(5, None, 2), 10.0
-    timed.begin(scoring_seconds=4)
+    timed.begin(seconds_to_close=6)
     while timed.progress < 1:
         now += step_seconds
         timed.advance()

@@ -14,7 +14,7 @@ import pytest
 
 from detection import cli
 from detection.models import MODELS
-from detection.training import distributed
+from detection.training import team
 from minigrad import serializers
 from tests.helpers import relative_error
 
@@ -54,7 +54,7 @@ def assert_ranks_agree(folder, number=0):
 
 
 def test_uneven_shares_give_the_gradients_of_one_process(run, tmp_path):
-    names = [name for name, kind in MODELS.items() if not kind.two_stage]
+    names = [name for name in MODELS if "rcnn" not in name]
     options = [f"--model {name} --batch 5 --epochs 1" for name in names]
     for ranks in 1, 2:
         result = run("frozen", *options, ranks=ranks)
@@ -74,7 +74,7 @@ def test_ranks_keep_the_same_weights_and_only_the_first_writes(run, tmp_path):
         assert_ranks_agree(tmp_path, number)
     assert arrays(tmp_path / "1-0.npz", "steps") == {"steps": 10}
     assert (tmp_path / "run0/best.h5").exists() and not (tmp_path / "run1").exists()
-    assert result.stdout.count("AP50") == result.stderr.count("Training ") == 3
+    assert result.stdout.count("last.h5") == result.stderr.count("Training ") == 3
 
 
 @pytest.mark.slow
@@ -110,11 +110,7 @@ def test_mpiexec_without_mpi4py_is_an_error(monkeypatch, scenes, tmp_path, capsy
 
 
 def test_the_ranks_of_a_machine_take_its_gpus_in_turn(stand_in, monkeypatch):
-    mpi4py = SimpleNamespace(MPI=SimpleNamespace(COMM_TYPE_SHARED=0))
-    monkeypatch.setitem(sys.modules, "mpi4py", mpi4py)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that `join` leaves this process's threads alone
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that this process's threads are left alone
     for rank, card in (1, 1), (2, 0):
-        ranks = SimpleNamespace(rank=rank, size=3)
-        ranks.Split_type = lambda _, ranks=ranks: ranks
-        monkeypatch.setattr(distributed, "world", lambda ranks=ranks: ranks)
-        assert distributed.join("auto") is distributed.Follower and stand_in.cuda.Device().id == card
+        team.share_the_machine(SimpleNamespace(rank=rank, size=3), "auto")
+        assert stand_in.cuda.Device().id == card

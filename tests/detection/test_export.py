@@ -11,13 +11,14 @@ from PIL import Image
 
 import minigrad
 from detection import backbones, cli
-from detection.models import MODELS, checkpoint
+from detection.models import MODELS, model_named
+from detection.training import checkpoint
 
 onnx = pytest.importorskip("onnx", reason="needs the onnx extra")
 onnxruntime = pytest.importorskip("onnxruntime", reason="needs the onnx extra")
 
 EXAMPLE = Path(__file__).parents[2] / "examples/run_onnx.py"
-ONE_STAGE = [name for name, kind in MODELS.items() if not kind.two_stage]
+ONE_STAGE = [name for name in MODELS if model_named(name).onnx_rules is not None]
 
 
 def photo(width, height):
@@ -27,7 +28,7 @@ def photo(width, height):
 
 def exported(folder, name, backbone=None, size=96):
     """A detector whose batch norms are not the identity, with its first stages frozen, and its file."""
-    detector, rng = MODELS[name](["cat", "犬"], backbone, size, pretrained=False), np.random.default_rng(0)
+    detector, rng = model_named(name)(["cat", "犬"], backbone, size, pretrained=False), np.random.default_rng(0)
     detector.predict(photo(size, size))
     for param in detector.params():
         if param.name in ("gamma", "avg_var", "beta", "avg_mean", "b"):
@@ -44,7 +45,7 @@ def assert_same_candidates(detector, path, shapes):
     onnx.checker.check_model(path, full_check=True)
     session = onnxruntime.InferenceSession(path)
     for count, shape in enumerate(shapes, 1):
-        fitted = [detector.fit(photo(*shape).rotate(40 * turn)) for turn in range(count)]
+        fitted = [detector.resize(photo(*shape).rotate(40 * turn)) for turn in range(count)]
         boxes, scores = session.run(["boxes", "scores"], {"images": np.float32(fitted).transpose(0, 3, 1, 2) / 255})
         with minigrad.no_grad(), minigrad.test_mode():
             expected = [part.data for part in detector.candidates(detector(detector.as_batch(fitted)))]
@@ -65,11 +66,12 @@ def test_each_backbone_exports(tmp_path, name, backbone):
     assert_same_candidates(*exported(tmp_path, name, backbone, size), [(90, 90), (120, 50)])
 
 
-@pytest.mark.parametrize("name", ["center", "ssd"])
-def test_the_example_prints_what_predict_finds(tiny_backbones, tmp_path, monkeypatch, capsys, name):
+@pytest.mark.parametrize(("name", "overlapping"), [("center", []), ("ssd", []), ("ssd", [[0, 1]]), ("center", None)])
+def test_the_example_prints_what_predict_finds(tiny_backbones, tmp_path, monkeypatch, capsys, name, overlapping):
     detector, path = exported(tmp_path, name)
+    detector.overlapping = overlapping
     photo(700, 410).save(picture := tmp_path / "photo.png")
-    detector.threshold = float(detector.predict(picture, 0).scores[7:9].mean())
+    detector.threshold = float(detector.predict(picture, 0.002).scores[7:9].mean())
     checkpoint.save(tmp_path / "best.h5", detector)
     cli.main(["export", str(tmp_path / "best.h5"), "--out", str(path)])  # over the earlier one
     capsys.readouterr()
@@ -93,15 +95,15 @@ def test_the_file_describes_itself(tiny_backbones, tmp_path):
 def test_a_two_stage_detector_is_refused(tiny_backbones, tmp_path, capsys):
     with pytest.raises(SystemExit, match="1"):
         exported(tmp_path, "faster-rcnn")
-    assert "two stages" in capsys.readouterr().err and not (tmp_path / "model.onnx").exists()
+    assert "chooses its regions" in capsys.readouterr().err and not (tmp_path / "model.onnx").exists()
 
 
 def test_no_other_file_is_replaced_and_a_missing_library_is_named(tiny_backbones, tmp_path, monkeypatch, capsys):
     exported(tmp_path, "box")
     before = (best := tmp_path / "best.h5").read_bytes()
     monkeypatch.setitem(sys.modules, "onnx", None)
-    for out, message in (best, "left as it is"), (tmp_path, "left as it is"), (tmp_path / "new.onnx", ".[onnx]"):
+    for out, message in (best, "left as it is"), (tmp_path / "x.tflite", "only ONNX"), (tmp_path / "b.onnx", ".[onnx]"):
         with pytest.raises(SystemExit, match="1"):
             cli.main(["export", str(best), "--out", str(out)])
         assert message in capsys.readouterr().err
-    assert best.read_bytes() == before
+    assert best.read_bytes() == before and not (tmp_path / "x.tflite").exists()

@@ -19,12 +19,11 @@ import pytest
 
 import detection
 from detection import models
-from detection.backbones import BACKBONES
 from detection.data import read_dataset
-from detection.models import checkpoint
-from detection.training import Trainer, pictures, schedule, scorer
+from detection.models import model_named
+from detection.training import Trainer, checkpoint, pictures, schedule, scorer
 from minigrad import Variable, optimizers, serializers
-from tests.detection.conftest import all_tiny
+from tests.detection.conftest import Tiny, all_tiny
 from tests.detection.running import differences, minidet, rows_of
 
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
@@ -52,13 +51,24 @@ def during_step(step, action):
     total = Trainer.total
 
     def act_first(trainer, terms):
-        if step in (None, trainer.step + 1):
+        if step in (None, trainer.schedule.step + 1):
             action(trainer)
         return total(trainer, terms)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trainer, "total", act_first)
         yield
+
+
+def score_as(monkeypatch, *figures):
+    """Let the scorings give these for AP50, and then the last of them for ever."""
+    validate, figures = scorer.validate, itertools.chain(figures, itertools.repeat(figures[-1]))
+
+    def with_next_figure(*arguments):
+        result = validate(*arguments)
+        return replace(result, scores=replace(result.scores, ap50=next(figures), ap=0.0))
+
+    monkeypatch.setattr(scorer, "validate", with_next_figure)
 
 
 def ctrl_c(_):
@@ -122,9 +132,8 @@ def test_a_killed_run_goes_on_from_its_last_checkpoint_or_from_the_start(unbroke
 
 
 def test_a_best_that_is_newer_than_the_last_is_not_lost(scenes, tmp_path, monkeypatch):
-    merits = itertools.chain([0.1, 0.9], itertools.repeat(0.5))
-    monkeypatch.setattr(scorer, "merit", lambda _: next(merits))
-    monkeypatch.setattr(schedule, "CHECK_SHARE", 1)
+    score_as(monkeypatch, 0.1, 0.9, 0.5)
+    monkeypatch.setattr(scorer, "CHECK_SHARE", 1)
     with during_step(7, crash):
         minidet("train", scenes, *SMALL, "--epochs", 3, "--out", tmp_path)
     assert minidet("train", "--resume", tmp_path)[0] == 0
@@ -142,7 +151,7 @@ def test_a_finished_run_goes_on_at_a_rate_that_rises_and_falls(unbroken, tmp_pat
     assert status == 0 and "AP50" in out and "is finished" in err and differences(run, unbroken) == []
     status, _, err = minidet("train", "--resume", run, "--epochs", 3)
     assert status == 1 and "has done 4 epochs" in err and json.loads((run / "config.json").read_bytes())["epochs"] == 4
-    with during_step(None, lambda trainer: rates.append(trainer.schedule.rate)):
+    with during_step(None, lambda trainer: rates.append(trainer.state.rate.rate)):
         assert minidet("train", "--resume", run, "--epochs", 12)[0] == 0
     assert [int(row["epoch"]) for row in rows_of(run)] == list(range(1, 13))
     assert rows_of(run)[:4] == rows_of(unbroken)
@@ -178,7 +187,7 @@ def test_a_timed_run_resumes_with_the_time_it_had_left(scenes, tmp_path, monkeyp
 
     def five_seconds(trainer):
         clock.now += 5
-        if trainer.step == 7 and clock.now < 1000:
+        if trainer.schedule.step == 7 and clock.now < 1000:
             ctrl_c(trainer)
 
     with during_step(None, five_seconds):
@@ -193,12 +202,12 @@ def test_a_timed_run_resumes_with_the_time_it_had_left(scenes, tmp_path, monkeyp
 
 
 def test_changed_labels_and_photos_are_said_and_the_best_is_scored_anew(stopped, monkeypatch):
-    data, scored = stopped.parent / "data", []
+    data = stopped.parent / "data"
     for name in "train_0000", "train_0001":
         (data / f"Annotations/{name}.xml").unlink()
     label = data / "Annotations/val_0000.xml"
     label.write_text(label.read_text().replace("<difficult>0", "<difficult>1", 1))
-    monkeypatch.setattr(scorer, "merit", lambda _: scored.append(0) or (5.0 if len(scored) == 1 else 1.0))
+    score_as(monkeypatch, 0.9, 0.5)
     status, _, err = minidet("train", "--resume", stopped)
     assert status == 0 and "train photos or labels have changed" in err and "val photos or labels have changed" in err
     assert "(8 photos" in err and "it was 10 photos" in err
@@ -227,7 +236,7 @@ def test_what_a_resumed_run_cannot_change_is_refused_and_nothing_is_lost(stopped
     assert {path: path.read_bytes() for path in stopped.iterdir()} == before
 
 
-@pytest.mark.parametrize("change", [{"size": "64"}, {"recipe": "other"}, {"epochs": 0}, {"classes": []}, {"init": 1}])
+@pytest.mark.parametrize("change", [{"size": "64"}, {"recipe": 5}, {"epochs": 0}, {"classes": []}, {"init": 1}])
 def test_a_damaged_config_is_named(unbroken, tmp_path, change):
     (tmp_path / "config.json").write_text(json.dumps(json.loads((unbroken / "config.json").read_bytes()) | change))
     status, _, err = minidet("train", "--resume", tmp_path)
@@ -270,7 +279,7 @@ def test_a_run_without_its_last_checkpoint_is_not_started_again(unbroken, tmp_pa
 
 def test_a_released_run_says_how_to_go_on(unbroken, tmp_path):
     config = json.loads((unbroken / "config.json").read_bytes())
-    del config["init"]
+    del config["init"], config["mirror"], config["own_class"]
     (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "last.h5").write_bytes(lzma.decompress((ROOT / "tests/released/format1-center.h5.xz").read_bytes()))
     status, _, err = minidet("train", "--resume", tmp_path)
@@ -339,7 +348,7 @@ def test_a_loss_that_is_not_finite_names_the_term_and_the_photos_before_any_upda
     updates = []
     monkeypatch.setattr(optimizers.Optimizer, "update", updates.append)
     terms = {"box": Variable(np.array(1.0)), "score": Variable(np.array(value))}
-    monkeypatch.setattr(models.Center, "losses", lambda *_: terms)
+    monkeypatch.setattr(model_named("center"), "losses", lambda *_: terms)
     status, _, err = minidet("train", scenes, *SMALL, "--batch", 10, "--out", tmp_path)
     assert status == 1 and f"step 1: the score loss is {value} on train_" in err and not updates
     assert all(f"train_000{number}.jpg" in err for number in range(10))
@@ -358,7 +367,7 @@ def test_init_takes_all_weights_that_fit_and_downloads_nothing(model, scenes, tm
     assert minidet("train", scenes, *small(model), "--epochs", 1, "--out", tmp_path / "first")[0] == 0
     source = tmp_path / "first/best.h5"
     theirs = {name: param.data for name, param in detection.load(source).named_params().items()}
-    for kind in models.MODELS[model], *BACKBONES.values():
+    for kind in model_named(model), Tiny:
         monkeypatch.setattr(kind, "load_pretrained", None)
     monkeypatch.setattr(optimizers.Optimizer, "update", lambda _: None)
 
@@ -371,7 +380,7 @@ def test_init_takes_all_weights_that_fit_and_downloads_nothing(model, scenes, tm
         differing, out = [], tmp_path / str(len(options))
         with during_step(1, look):
             status, _, err = minidet("train", scenes, "--init", source, "--epochs", 1, "--out", out, *options)
-        assert status == 0 and all(name in err for name in differing)
+        assert status == 0 and ("but for object, which" in err) == bool(differing)
         return differing, detection.load(out / "last.h5")
 
     differing, same = names_that_differ("--device", "cpu")

@@ -1,4 +1,4 @@
-"""Both detectors on the stand-in for CuPy, against themselves on NumPy."""
+"""The detectors on the stand-in for CuPy, against themselves on NumPy."""
 
 import csv
 import json
@@ -15,8 +15,9 @@ from detection.backbones.resnet import Block, ResNet18
 from detection.boxes import Boxes
 from detection.data import read_dataset
 from detection.data.augment import Sample
-from detection.models import MODELS, faster_rcnn
-from detection.training import RECIPES, RunFolder, Trainer, read_training_data
+from detection.models import MODELS, model_named
+from detection.models.rcnn import faster_rcnn
+from detection.training import RunFolder, Settings, Trainer, read_training_data
 from minigrad import optimizers
 from minigrad.backend import on_gpu, to_gpu
 from minigrad.kernels.windows import from_hwnc
@@ -39,7 +40,8 @@ def test_train_and_predict(model, scenes, tmp_path):
     assert all(on_gpu(param.data) and param.dtype == np.float32 for param in detector.params())
     assert json.loads((tmp_path / "run" / "config.json").read_text(encoding="utf-8"))["device"] == "gpu"
     losses = losses_of(tmp_path / "run")
-    assert len(losses) == 2 and np.isfinite(losses).all()
+    detection.train(scenes, model, epochs=2, size=64, device="cpu", out=tmp_path / "twin")
+    assert len(losses) == 2 and losses == pytest.approx(losses_of(tmp_path / "twin"), rel=0.05)
 
     photo = read_dataset(scenes).split("val")[0].image
     found = detector.predict(photo, conf=0)
@@ -68,17 +70,17 @@ PRECISIONS = [(name, "float64", 1e-6) for name in MODELS] + [(name, "float32", 1
 @pytest.mark.parametrize(("model", "dtype", "tolerance"), PRECISIONS)
 def test_losses_and_gradients_match(model, dtype, tolerance, objects, rng, monkeypatch):
     # Rounding may swap two proposals of nearly one score, and then other regions are sampled.
-    monkeypatch.setattr(faster_rcnn, "best_boxes", lambda said, anchors, *size: anchors[::7].clip(0, 96))
+    monkeypatch.setattr(faster_rcnn, "filter_proposals", lambda _, anchors, *size: Boxes(anchors[::7].clip(0, 96)))
     samples = [Sample(Image.fromarray(rng.integers(0, 256, (96, 96, 3), np.uint8)), Boxes()) for _ in range(2)]
     boxes = Boxes(np.array([[4.0, 6, 50, 40], [30, 34, 90, 80]]), np.array([0, 1]))
-    results = []
+    samples[0], results = samples[0]._replace(boxes=boxes[np.arange(objects)]), []
     for device in "gpu", "cpu":
-        detector = MODELS[model](["a", "b"], size=96)
+        detector = model_named(model)(["a", "b"], size=96)
         detector.predict(samples[0].image)  # draws the weights
         for param in detector.params():
             param.data = param.data.astype(dtype)
         detector.to_device(device)
-        terms = detector.losses(detector(detector.inputs(samples)), [boxes[np.arange(objects)], Boxes()])
+        terms = detector.losses(detector(detector.inputs(samples)), [sample.boxes for sample in samples])
         sum(terms.values()).backward()
         results.append([*terms.values(), *[param.grad for param in detector.params() if param.grad is not None]])
     for ours, truth in zip(*results, strict=True):
@@ -90,7 +92,7 @@ def test_the_stages_of_a_resnet_with_frozen_norms_match(rng):
     images, results = rng.standard_normal((1, 3, 64, 64)).astype(np.float32), []
     for batch in to_gpu(images), images:
         backbone = ResNet18(np.random.default_rng(0))
-        backbone.freeze_norms()
+        backbone.freeze_stages(0)
         if on_gpu(batch):
             backbone.to_gpu()
         y = backbone.stage(2, backbone.stage(1, batch))
@@ -103,22 +105,22 @@ def test_the_stages_of_a_resnet_with_frozen_norms_match(rng):
 def costs_of_a_step(stand_in, model, recipe, scenes, run):
     """The stand-in's counts over the second step, from getting its batch to being asked for the next."""
     model.to_gpu()
-    optimizer = recipe.optimizer(model)
-    trainer = Trainer(model, read_training_data(scenes), recipe, RunFolder(run), epochs=1, batch=2)
-    for step, (images, truths) in enumerate(trainer.batches(optimizer)):
-        if step == 1:  # the first has the self-checks
+    settings = Settings(epochs=1, batch=2, recipe=recipe)
+    with Trainer(model, read_training_data(scenes), RunFolder(run), settings) as trainer:
+        for _ in range(2):  # the first has the self-checks
             stand_in.counts.clear()
-        if step == 2:
-            return stand_in.counts.copy()
-        trainer.total(model.losses(model(images), truths)).backward()
-        optimizer.update()
-        model.cleargrads()
+            images, truths = trainer.next_batch()
+            trainer.total(model.losses(model(images), truths)).backward()
+            trainer.optimizer.update()
+            model.cleargrads()
+            trainer.count_step()
+    return stand_in.counts.copy()
 
 
 @pytest.mark.parametrize(("name", "recipe"), [("grid", "modern"), ("grid", "classic"), ("center", "center")])
 def test_a_step_waits_once(stand_in, scenes, tmp_path, name, recipe):
-    model = MODELS[name](read_dataset(scenes).classes, size=64)
-    assert costs_of_a_step(stand_in, model, RECIPES[name][recipe], scenes, tmp_path / "run")["waits"] == 1
+    model = model_named(name)(read_dataset(scenes).classes, size=64)
+    assert costs_of_a_step(stand_in, model, recipe, scenes, tmp_path / "run")["waits"] == 1
 
 
 def test_a_planted_wait_is_caught(stand_in, scenes, tmp_path, monkeypatch):

@@ -22,7 +22,8 @@ import numpy as np
 import detection
 from detection import models
 from detection.data.scenes import write_scenes
-from detection.models import checkpoint
+from detection.models import model_named
+from detection.training import checkpoint
 from minigrad import optimizers, serializers
 
 FOLDER = Path(__file__).parent
@@ -91,7 +92,7 @@ def keep_stopped_run(stem, model, run):
             signal.raise_signal(signal.SIGINT)
 
     data = write_scenes(run / "photos", train=4, val=2)
-    checkpoint.save(run / "start.h5", patterned(models.MODELS[model], classes=["object"]))
+    checkpoint.save(run / "start.h5", patterned(model_named(model), classes=["object"]))
     with patch.object(optimizers.Optimizer, "update", update_and_repeat), suppress(KeyboardInterrupt):
         detection.train(data, epochs=4, batch=2, single_class=True, device="cpu", init=run / "start.h5", out=run)
     with tarfile.open(FOLDER / f"{stem}.tar.xz", "w:xz") as archive:
@@ -106,7 +107,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         for name, backbone in [*dict.fromkeys(models.MODELS).items(), *OTHER_BACKBONES.items()]:
             if not (FOLDER / f"{(stem := '-'.join(filter(None, [prefix, name, backbone])))}.json").exists():
-                keep_checkpoint(stem, patterned(models.MODELS[name], backbone), Path(temporary))
+                keep_checkpoint(stem, patterned(model_named(name), backbone), Path(temporary))
         for name in "center", "faster-rcnn":
             if not (FOLDER / f"{(stem := f'{prefix}-run-{name}')}.json").exists():
                 keep_stopped_run(stem, name, Path(temporary, name))

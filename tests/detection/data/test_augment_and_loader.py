@@ -8,8 +8,9 @@ from PIL import Image
 from detection.boxes import Boxes
 from detection.data import Record, augment, read_dataset
 from detection.data.augment import Sample
-from detection.data.loader import Photos, ahead, training_batches
-from detection.training.recipes import RECIPES, ClassicGrid, ModernGrid
+from detection.data.loader import Photos, prefetch, training_batches
+from detection.models import MODELS, model_named
+from detection.models.grid import ClassicRecipe, ModernRecipe
 
 GEOMETRY = {
     "shrink": augment.shrink,
@@ -65,7 +66,7 @@ def test_an_object_that_a_crop_cuts_can_be_marked_difficult():
         assert augment.place(sample, (40, 40), (40, 40), (-10, 0), whole).boxes.difficult.tolist() == difficult
 
 
-@pytest.mark.parametrize("step", [step for step, _ in ClassicGrid.steps], ids=lambda step: step.__name__)
+@pytest.mark.parametrize("step", [step for step, _ in ClassicRecipe.steps], ids=lambda step: step.__name__)
 def test_each_of_the_nine_changes_a_copy(step, rng):
     pixels = rng.integers(0, 256, (40, 50, 3), np.uint8)
     before = Sample(Image.fromarray(pixels), Boxes([5, 5, 20, 20]))
@@ -74,7 +75,7 @@ def test_each_of_the_nine_changes_a_copy(step, rng):
     assert np.array_equal(before.image, pixels) and before.boxes.xyxy.tolist() == [[5, 5, 20, 20]]
 
 
-@pytest.mark.parametrize("recipe", [recipe for recipes in RECIPES.values() for recipe in recipes.values()])
+@pytest.mark.parametrize("recipe", [recipe for name in MODELS for recipe in model_named(name).recipes])
 def test_samples_follow_the_seed_and_not_the_workers(scenes, recipe):
     photos = Photos(read_dataset(scenes).split("train"), 64)
 
@@ -89,17 +90,17 @@ def test_samples_follow_the_seed_and_not_the_workers(scenes, recipe):
 
 
 def test_a_long_run_of_grid_turns_to_bolder_changes_even_if_resumed(scenes):
-    photos, recipe = Photos(read_dataset(scenes).split("train"), 64), ModernGrid()
+    photos, recipe = Photos(read_dataset(scenes).split("train"), 64), ModernRecipe()
 
     def pixels(make, epoch):
         batch = next(training_batches(photos, make, len(photos), seed=0, start=epoch))
         return [sample.image.tobytes() for sample in batch]
 
     def gentle(draw, rng, epoch):
-        return recipe.sample(draw, rng, 64)
+        return recipe.sample_in_epoch(draw, rng, 0, 64)
 
     def bold(draw, rng, epoch):
-        return recipe.bold_sample(draw, rng, 64)
+        return recipe.sample_in_epoch(draw, rng, 999, 64)
 
     planned, turn = partial(recipe.sample_in_epoch, size=64), recipe.gentle_epochs
     assert pixels(planned, turn - 1) == pixels(gentle, turn - 1)
@@ -109,10 +110,10 @@ def test_a_long_run_of_grid_turns_to_bolder_changes_even_if_resumed(scenes):
 def test_the_boxes_of_a_bold_sample_cover_their_objects(rng):
     image = Image.new("RGB", (150, 100), "black")
     image.paste("white", (20, 30, 70, 60))
-    recipe, count = ModernGrid(), 0
-    recipe.bold_steps = []  # which change only colours
+    recipe, count = ModernRecipe(), 0
+    recipe.bold_colours = []  # which change only colours
     for _ in range(30):
-        sample = recipe.bold_sample(lambda: Sample(image, Boxes([20, 30, 70, 60])), rng, 96)
+        sample = recipe.sample_in_epoch(lambda: Sample(image, Boxes([20, 30, 70, 60])), rng, 999, 96)
         for x0, y0, x1, y1 in np.rint(sample.boxes.xyxy).astype(int):
             assert np.asarray(sample.image)[y0 + 1 : y1 - 1, x0 + 1 : x1 - 1].min() > 200
             count += 1
@@ -145,7 +146,7 @@ def test_large_photos_are_shrunk_and_the_cache_is_bounded(tmp_path):
 
 def test_an_error_on_a_loader_thread_reaches_the_loop():
     with pytest.raises(ZeroDivisionError):
-        list(ahead(lambda number: 1 / number, [2, 1, 0]))
+        list(prefetch(lambda number: 1 / number, [2, 1, 0]))
 
 
 def test_an_epoch_of_mosaics_decodes_each_of_many_photos_once(tmp_path, monkeypatch):

@@ -3,10 +3,11 @@ import pytest
 
 from detection.boxes import Boxes, iou
 from detection.data import Record
-from detection.models.center import Center, assign, cell_centres, overlap
+from detection.models.cells import cell_centres
+from detection.models.center import Center, assign, iou_and_giou
 from minigrad import Layer, Parameter, Variable, gradcheck, optimizers
 
-CENTRES = cell_centres(Variable(np.zeros((1, 1, 16, 16))))
+CENTRES = cell_centres((16, 16), 8)
 # Large; inside the large one; smaller than a cell; thinner than a cell; in a corner.
 AWKWARD = Boxes(
     [[10, 10, 110, 100], [70, 60, 95, 85], [30.5, 110, 33, 113], [119, 5, 121, 90], [0, 0, 6, 6]], [0, 1, 2, 1, 0]
@@ -33,8 +34,8 @@ def test_two_objects_with_one_centre_both_get_cells():
 
 def test_iou_and_giou(rng):
     a, b = (np.sort(rng.uniform(0, 50, (20, 2, 2)), axis=1).reshape(-1, 4) for _ in range(2))
-    np.testing.assert_allclose(overlap(Variable(a), b)[0].data, np.diag(iou(a, b)), atol=1e-6)
-    apart = overlap(Variable(np.array([[0.0, 0, 1, 1]])), np.array([[3.0, 0, 4, 1]]))[1]
+    np.testing.assert_allclose(iou_and_giou(Variable(a), b)[0].data, np.diag(iou(a, b)), atol=1e-6)
+    apart = iou_and_giou(Variable(np.array([[0.0, 0, 1, 1]])), np.array([[3.0, 0, 4, 1]]))[1]
     assert float(apart) == pytest.approx(-0.5, abs=1e-5)
 
 

@@ -7,8 +7,8 @@ from detection import metrics
 from detection.boxes import Boxes
 from detection.data.augment import Sample, resize
 from detection.data.scenes import KINDS, draw_scene
-from detection.models import MODELS
-from detection.training.recipes.recipe import rise_and_fall
+from detection.models import MODELS, model_named
+from detection.models.recipe import warmup_and_decay
 from minigrad import optimizers
 
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
@@ -35,7 +35,7 @@ def few_scenes(size, cars):
 @pytest.mark.parametrize("name", MODELS)
 def test_learns_a_few_scenes(name):
     size, steps, lr = RUNS[name]
-    scenes, model = few_scenes(size, cars=1 if name == "box" else 2), MODELS[name](KINDS, size=size)
+    scenes, model = few_scenes(size, cars=1 if name == "box" else 2), model_named(name)(KINDS, size=size)
     truths, inputs = [scene.boxes for scene in scenes], model.inputs(scenes)
     assert len(set(Boxes.concatenate(truths).labels)) > 1
 
@@ -45,7 +45,7 @@ def test_learns_a_few_scenes(name):
     assert ap50() < 0.5
     optimizer = optimizers.Adam(beta2=0.99).setup(model)
     for step in range(steps):
-        optimizer.lr = lr * rise_and_fall(step / steps, 0.1)
+        optimizer.lr = lr * warmup_and_decay(step / steps, 0.1)
         sum(model.losses(model(inputs), truths).values()).backward()
         optimizer.update()
         model.cleargrads()

@@ -10,8 +10,10 @@ from detection.backbones.backbone import halve
 from detection.boxes import Boxes, cxcywh_to_xyxy, iou, xyxy_to_cxcywh
 from detection.data.augment import Sample
 from detection.data.records import Record
-from detection.models import SSD, Box, YOLOv1, ssd
-from detection.training.recipes import one_stage
+from detection.models import ssd
+from detection.models.box import Box
+from detection.models.ssd import SSD
+from detection.models.yolov1 import YOLOv1
 from minigrad import Variable, gradcheck, no_grad
 
 TWENTY = [str(number) for number in range(20)]
@@ -145,8 +147,8 @@ def test_objects_that_cannot_be_learned_are_reported(kind):
 def test_gradients_of_the_loss(kind, rng):
     model, outputs = small(kind), rng.random((3, *SHAPES[kind]))
     if kind is YOLOv1:  # the IoU is a target, and is held still
-        lessons = {id(t): model.lesson(o[..., :10].reshape(4, 2, 5), t) for o, t in zip(outputs, TRUTHS)}
-        model.lesson = lambda guesses, truth: lessons[id(truth)]
+        held = {id(t): model.targets(o[..., :10].reshape(4, 2, 5), t) for o, t in zip(outputs, TRUTHS)}
+        model.targets = lambda guesses, truth: held[id(truth)]
     gradcheck(lambda x: sum(model.losses(x, TRUTHS).values()), outputs, order=1)
 
 
@@ -165,11 +167,11 @@ def test_boxes_follow_the_zoom_and_crop_of_ssd(rng):
     image, truth, widths = Image.new("RGB", (120, 90)), Boxes([30, 20, 80, 60]), []
     image.paste((255, 0, 0), (30, 20, 80, 60))
     for _ in range(60):
-        window = one_stage.random_crop(one_stage.zoomed_out(image.size, rng, 4), truth, rng)
-        seen = one_stage.seen_through(Sample(image, truth), window, 100)
+        window = ssd.random_crop(ssd.zoomed_out(image.size, rng, 4), truth, rng)
+        seen = ssd.seen_through(Sample(image, truth), window, 100)
         rows, columns = np.nonzero(np.asarray(seen.image)[..., 0].astype(int) - np.asarray(seen.image)[..., 1] > 127)
         for box in seen.boxes.xyxy:
             np.testing.assert_allclose(box, [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=1.5)
             widths.append(box[2] - box[0])
     assert len(widths) > 55 and min(widths) < 20 and max(widths) > 70
-    assert one_stage.random_crop(np.array([0.0, 0, 9, 9]), Boxes(), rng).tolist() == [0, 0, 9, 9]
+    assert ssd.random_crop(np.array([0.0, 0, 9, 9]), Boxes(), rng).tolist() == [0, 0, 9, 9]

@@ -6,8 +6,7 @@ import pytest
 from detection.boxes import Boxes, area, intersection, iou
 from detection.models import coding
 from detection.models.anchors import anchor_shapes, tile_anchors
-from detection.models.matching import BACKGROUND, IGNORED, match
-from detection.models.sampling import hard_negatives, sample
+from detection.models.matching import BACKGROUND, IGNORED, hard_examples, match, sample
 from minigrad import Variable, gradcheck
 
 
@@ -48,8 +47,8 @@ def naive_match(priors, truth, positive, negative):
         overlaps = iou(prior, truth.xyxy)[0]
         best, index = max(((overlaps[i], i) for i in range(len(truth)) if not truth.ignored[i]), default=(0, None))
         inside = intersection(prior, truth.xyxy)[0] / area(prior)
-        excused = (overlaps[truth.ignored] >= negative).any() or (inside[truth.crowd] > 0.5).any()
-        yield index if best >= positive else IGNORED if best >= negative or excused else BACKGROUND
+        ignored = (overlaps[truth.ignored] >= negative).any() or (inside[truth.crowd] > 0.5).any()
+        yield index if best >= positive else IGNORED if best >= negative or ignored else BACKGROUND
 
 
 @pytest.mark.parametrize("objects", [0, 1, 6])
@@ -74,11 +73,11 @@ def test_two_objects_with_one_best_prior_each_get_one():
 @pytest.mark.parametrize(("positives", "negatives", "expected"), [(50, 90, (8, 24)), (3, 90, (3, 29)), (0, 5, (0, 5))])
 def test_sampling_fills_up_with_negatives(rng, positives, negatives, expected):
     matches = rng.permutation([0] * positives + [BACKGROUND] * negatives + [IGNORED] * 40)
-    chosen = sample(matches, 32, 0.25, rng)
+    chosen = np.split(sample(matches, 32, 8, rng), [expected[0]])
     assert tuple(len(set(part)) for part in chosen) == expected
     assert (matches[chosen[0]] == 0).all() and (matches[chosen[1]] == BACKGROUND).all()
 
 
 def test_hard_negatives_are_the_worst_of_the_background():
     matches, losses = np.array([0, BACKGROUND, IGNORED, BACKGROUND, BACKGROUND]), np.array([9, 1, 8, 3, 2.0])
-    assert [hard_negatives(matches, losses, count).tolist() for count in (0, 2, 9)] == [[], [3, 4], [3, 4, 1]]
+    assert [hard_examples(matches, losses, count).tolist() for count in (1, 3, 9)] == [[0], [0, 3, 4], [0, 3, 4, 1]]

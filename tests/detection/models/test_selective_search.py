@@ -8,8 +8,8 @@ from detection.boxes import iou
 from detection.data import read_dataset
 from detection.data.loader import Photos
 from detection.data.scenes import draw_scene
-from detection.models import selective_search as search
-from detection.models.fast_rcnn import FastRCNN
+from detection.models.rcnn import selective_search as search
+from detection.models.rcnn.fast_rcnn import FastRCNN
 
 
 def naive_hierarchy(segments, planes, bins):

@@ -8,8 +8,9 @@ from detection.data import read_dataset
 from detection.data.augment import Sample
 from detection.data.loader import Photos
 from detection.data.scenes import draw_scene
-from detection.models import MODELS, coding, faster_rcnn, region_head
-from detection.models.rcnn import RCNN, warp
+from detection.models import coding, model_named
+from detection.models.rcnn import faster_rcnn, two_stage
+from detection.models.rcnn.rcnn import RCNN, warp
 from detection.training.validation import validate
 from minigrad import as_variable, backend, gradcheck, no_grad
 from minigrad import test_mode as in_test_mode
@@ -37,17 +38,17 @@ def test_the_region_loss_matches_a_plain_loop_and_has_the_right_gradient(rng):
         rng.standard_normal((3, 4)),
     )
     box = sum(d * d / 2 if d < 1 else d - 0.5 for d in abs(outputs[[0, 3, 4], :4] - offsets).ravel()) / 3
-    surprise = np.mean([np.log(np.exp(row[4:]).sum()) - row[4 + label] for row, label in zip(outputs, labels)])
-    terms = region_head.region_losses(as_variable(outputs), labels, offsets)
-    assert [float(terms["box"]), float(terms["class"])] == pytest.approx([region_head.BOX_WEIGHT * box, surprise])
-    assert gradcheck(lambda x: sum(region_head.region_losses(x, labels, offsets).values()), outputs)
+    expected = np.mean([np.log(np.exp(row[4:]).sum()) - row[4 + label] for row, label in zip(outputs, labels)])
+    terms = two_stage.region_losses(as_variable(outputs), labels, offsets)
+    assert [float(terms["box"]), float(terms["class"])] == pytest.approx([two_stage.BOX_WEIGHT * box, expected])
+    assert gradcheck(lambda x: sum(two_stage.region_losses(x, labels, offsets).values()), outputs)
 
 
 def test_anchors_are_taught_by_the_papers_rule(rng):
     anchors = np.concatenate([random_boxes(rng, 2000), TRUTH.xyxy[:1] + 1])
     truth = Boxes([*TRUTH.xyxy, [0, 60, 3, 63]])
     anchors[0] = [0, 50, 14, 64]  # the last object fits no anchor well
-    chosen, labels, offsets = faster_rcnn.anchor_lesson(anchors, truth, rng)
+    chosen, labels, offsets = faster_rcnn.anchor_targets(anchors, truth, rng)
     overlaps = iou(anchors, truth.xyxy)
     positives = set(np.flatnonzero(overlaps.max(axis=1) >= 0.7)) | set(overlaps.argmax(axis=0))
     assert len(set(chosen)) == 256 and set(chosen[labels == 1]) == positives and 0 in positives
@@ -58,10 +59,10 @@ def test_anchors_are_taught_by_the_papers_rule(rng):
 
 def test_proposals_are_the_best_distinct_boxes_within_the_picture():
     anchors = np.float32([[0, 0, 20, 20], [1, 0, 21, 20], [30, 30, 70, 70], [70, 0, 90, 20], [10, 10, 30, 30]])
-    said = np.zeros((5, 6), np.float32)
-    said[:, 5], said[4, 0], said[2, 4] = [1, 2, 5, 9, 0], 10, 4
+    predictions = np.zeros((5, 6), np.float32)
+    predictions[:, 5], predictions[4, 0], predictions[2, 4] = [1, 2, 5, 9, 0], 10, 4
     expected = [[1, 0, 21, 20], [30, 30, 64, 48], [30, 10, 50, 30]]
-    assert faster_rcnn.best_boxes(said, anchors, 64, 48).tolist() == expected
+    assert faster_rcnn.filter_proposals(predictions, anchors, 64, 48).xyxy.tolist() == expected
 
 
 def test_a_warped_region_fills_the_square_but_for_its_surroundings():
@@ -78,32 +79,32 @@ def test_with_vgg16_a_region_goes_through_the_pretrained_classifier(rng):
     classifier = VGG16(pretrained=True)
     model.head.last = classifier.fc8
     with no_grad(), in_test_mode():
-        logits = model.classify([picture], [np.array([[16.0, 16, 208, 208]])])
+        logits = model.head(model.region_features([picture], np.array([[0, 16.0, 16, 208, 208]])), rng)
         assert relative_error(logits, classifier(VGG16.preprocess(picture)[None])) < 1e-4
 
 
 @pytest.mark.usefixtures("tiny_backbones")
 class TestOnATinyBackbone:
     def test_a_picture_teaches_its_objects_and_its_hardest_negatives(self, rng):
-        model, sample = MODELS["fast-rcnn"](["a", "b", "c"], size=64), noise(rng, proposals=100)
+        model, sample = model_named("fast-rcnn")(["a", "b", "c"], size=64), noise(rng, proposals=100)
         truth = Boxes.concatenate([TRUTH, Boxes([40, 0, 64, 30], difficult=True)])
-        maps, proposals = model(model.inputs([sample])).source, sample.proposals.xyxy
-        regions, labels, offsets = model.lesson(maps, proposals, truth)
-        objects, background = regions[labels > 0], regions[labels == 0]
-        assert len(regions) == model.taught and set(labels) == {0, 1, 3}
-        boxes = coding.decode(as_variable(offsets), objects).data
-        np.testing.assert_allclose(boxes, TRUTH.xyxy[(labels[labels > 0] == 1).astype(int)], atol=1e-3)
-        allowed = proposals[iou(proposals, truth.xyxy).max(axis=1) < 0.5]
-        hardest = allowed[np.argsort(F.softmax(model.inspect(maps, allowed)[:, 4:]).data[:, 0])[: len(background)]]
-        assert len(allowed) > len(background) and sorted(background.tolist()) == sorted(hardest.tolist())
+        model.neck.freeze()  # so that batch norm gives the same map in both modes
+        model.backbone.freeze()
+        regions = model([sample._replace(boxes=truth)]).regions[:, 1:]
+        on_objects = iou(regions, TRUTH.xyxy).max(axis=1) >= 0.5
+        assert len(regions) == model.rois_per_image and (iou(TRUTH.xyxy, regions).max(axis=1) == 1).all()
+        allowed = sample.proposals[iou(sample.proposals.xyxy, truth.xyxy).max(axis=1) < 0.5]
+        with in_test_mode():
+            background = F.softmax(model([sample._replace(proposals=allowed)]).predictions[:, 4:]).data[:, 0]
+        hardest = allowed.xyxy[np.argsort(background)[: (~on_objects).sum()]]
+        assert len(allowed) > len(hardest) and sorted(regions[~on_objects].tolist()) == sorted(hardest.tolist())
 
     @pytest.mark.parametrize("name", NAMES)
     def test_the_gradient_of_the_whole_loss(self, name, rng, monkeypatch):
         """The proposals and the choice among them are constants of a step, so they are held fixed."""
-        model, samples = MODELS[name](["a", "b", "c"], size=64), [noise(rng), noise(rng, Boxes())]
-        regions = np.concatenate([TRUTH.xyxy + 2, random_boxes(rng, 2)])
-        monkeypatch.setattr(model, "lesson", lambda *_: (regions, np.array([3, 1, 0, 0]), np.ones((2, 4))))
-        model.inspect(model(model.inputs(samples)).source, regions)  # draws the weights
+        model, samples = model_named(name)(["a", "b", "c"], size=64), [noise(rng), noise(rng, Boxes())]
+        regions = model(samples).regions[[0, 1, -2, -1]]  # this draws the weights too
+        monkeypatch.setattr(model, "choose_regions", lambda *_: regions)
         for param in model.params():
             param.data = param.data.astype(np.float64)
         first = model.backbone.convs[0].conv
@@ -118,7 +119,7 @@ class TestOnATinyBackbone:
     @pytest.mark.parametrize("proposals", [0, 20])
     @pytest.mark.parametrize("truth", [Boxes(), Boxes([0, 0, 64, 64], crowd=True)], ids=["empty", "crowd"])
     def test_a_batch_with_nothing_to_find(self, name, truth, proposals, rng, move):
-        model, sample = MODELS[name](["a"], size=64), noise(rng, truth, proposals)
+        model, sample = model_named(name)(["a"], size=64), noise(rng, truth, proposals)
         model.to_device("gpu" if move is backend.to_gpu else "cpu")
         terms = model.losses(model(model.inputs([sample])), [truth])
         sum(terms.values()).backward()
@@ -128,10 +129,10 @@ class TestOnATinyBackbone:
 
     @pytest.mark.parametrize("name", NAMES)
     def test_a_picture_gets_the_same_candidates_alone_and_in_parts(self, name, rng):
-        model, samples = MODELS[name](["a", "b"], size=64), [noise(rng, proposals=30), noise(rng, proposals=11)]
+        model, samples = model_named(name)(["a", "b"], size=64), [noise(rng, proposals=30), noise(rng, proposals=11)]
         with no_grad(), in_test_mode():
             boxes, scores = model.candidates(model(model.inputs(samples)))
-            model.at_once = 4
+            model.chunk_size = 4
             alone = model.candidates(model(model.inputs(samples[1:])))
         count = alone[0].shape[1]
         assert (
@@ -139,13 +140,12 @@ class TestOnATinyBackbone:
         )
         assert not scores.data[1, count:].any()
 
-    def test_scoring_searches_each_photo_once_and_leaves_the_generator_alone(self, scenes):
-        model, searched = MODELS["fast-rcnn"](read_dataset(scenes).classes, size=64), []
+    def test_scoring_searches_each_photo_once_and_draws_the_same_anchors(self, scenes):
+        model, searched = model_named("fast-rcnn")(read_dataset(scenes).classes, size=64), []
         model.propose = lambda image, propose=model.propose: searched.append(image) or propose(image)
-        model.taught, model.tried = 4, 4  # fewer than there are, so that the draw matters
         photos, losses = Photos(read_dataset(scenes).split("val")[:2], 64, cache_bytes=0, propose=model.propose), []
+        faster = model_named("faster-rcnn")(model.classes, size=64)
         for seed in 1, 2:
-            model.rng = np.random.default_rng(seed)
-            losses.append(validate(model, photos).loss)
-            assert model.rng.random() == np.random.default_rng(seed).random()
+            faster.rng = np.random.default_rng(seed)
+            losses.append((validate(model, photos).loss, validate(faster, photos).loss))
         assert len(searched) == 2 and losses[0] == losses[1]

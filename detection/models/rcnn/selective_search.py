@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from detection.boxes import Boxes, area, nms
+from detection.errors import require
 
 SCALES = (50, 100)  # of the segmentation; each is also the least pixels in a segment
 COLOUR_BINS, TEXTURE_BINS, DIRECTIONS = 25, 10, 8
@@ -28,10 +29,14 @@ class Regions(NamedTuple):
     histograms: np.ndarray  # (R, bins): of colour and of texture side by side, or of texture alone
 
 
+def search_at(photo: Image.Image, small: Image.Image) -> Boxes:
+    """The proposals in a smaller copy of a photo, in the photo's own pixels."""
+    return Boxes(selective_search(small)).moved(np.divide(photo.size, small.size))
+
+
 def selective_search(image: Image.Image, count: int = 2000) -> np.ndarray:
     """At most `count` boxes (P, 4) in an RGB picture, the likeliest first. The same picture gives the same boxes."""
-    from skimage.segmentation import felzenszwalb  # slow to import
-
+    felzenszwalb = require("skimage.segmentation", extra="rcnn", purpose="selective search").felzenszwalb
     hierarchies = []
     for channels in colour_spaces(image):
         colour, texture = colour_bins(channels), texture_bins(channels)

@@ -10,50 +10,44 @@ With `vgg16` a region is warped to 224×224, as in the paper. Beyond the departu
   regressors afterwards, to features kept on disk, and its sequel found that to be no better.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from PIL import Image, ImageOps
 
 import minigrad.functions as F
+from detection.boxes import Boxes
 from detection.data.augment import GREY, Sample
-from detection.models.selective_search import selective_search
-from detection.models.two_stage import Proposed, TwoStage
+from detection.models.rcnn.selective_search import search_at
+from detection.models.rcnn.two_stage import Outputs, RegionRecipe, TwoStage
 from minigrad import Variable
 
 
-class SearchedRegions(TwoStage):
-    """A detector whose proposals come from selective search."""
-
-    def propose(self, image: Image.Image) -> np.ndarray:
-        fitted = self.fit(image)
-        scale = np.divide(image.size, fitted.size, dtype=np.float32)
-        return selective_search(fitted) * np.tile(scale, 2)
-
-    def proposals(self, samples: Sequence[Sample]) -> list[np.ndarray]:
-        """Those that came with each sample, or else new ones."""
-        return [self.propose(s.image) if s.proposals is None else s.proposals.xyxy for s in samples]
-
-
-class RCNN(SearchedRegions):
-    name = "rcnn"
-    taught, tried = 16, 32
+class RCNN(TwoStage):
+    name, recipes = "rcnn", [RegionRecipe(pictures=3000)]
+    rois_per_image, mining_pool = 16, 32
     scoring_cost = 10  # training sees dozens of a picture's regions, and scoring all
 
     def build(self, rng: np.random.Generator) -> None:
         super().build(rng)
-        self.side, self.context, self.at_once = (224, 16, 8) if self.is_vgg else (64, 8, 128)
+        # Pretrained dense layers take only the size that they were trained at.
+        self.side, self.context, self.chunk_size = (224, 16, 8) if self.backbone.dense_width else (64, 8, 128)
 
-    def inputs(self, samples: Sequence[Sample]) -> Proposed:
-        return Proposed([sample.image for sample in samples], self.proposals(samples))
+    def propose(self, image: Image.Image) -> Boxes:
+        return search_at(image, self.resize(image))
 
-    def forward(self, inputs: Proposed) -> Proposed:
-        """The regions share no work, so there is nothing to do yet."""
-        return inputs
+    def forward(self, samples: list[Sample]) -> Outputs:
+        images = [sample.image for sample in samples]
+        proposals = [sample.proposals for sample in samples]  # from `propose`
+        regions = self.choose_regions(images, proposals, samples)
+        features = (self.region_features(images, chunk) for chunk in self.chunks(regions))
+        return Outputs(len(samples), regions, self.classify(features))
 
-    def region_features(self, source: list[Image.Image], regions: Sequence[np.ndarray]) -> Variable:
-        crops = [crop for pair in zip(source, regions) for crop in warp(*pair, self.side, self.context)]
-        return F.pooling(self.feature_map(self.as_batch(crops)), 2, 2)
+    def region_features(self, images: list[Image.Image], regions: np.ndarray) -> Variable:
+        """Each region (R, 5) goes through the whole backbone, as a picture of its own."""
+        crops = []
+        for picture in np.unique(regions[:, 0]):
+            boxes = regions[regions[:, 0] == picture, 1:].astype(np.float32)
+            crops += warp(images[int(picture)], boxes, self.side, self.context)
+        return F.pooling(self.features(crops), 2, 2)
 
 
 def warp(image: Image.Image, boxes: np.ndarray, side: int, context: int) -> list[Image.Image]:

@@ -1,6 +1,7 @@
 """A checkpoint is one HDF5 file with all that prediction needs: the weights, and notes that describe the detector."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,72 +9,90 @@ from typing import Any
 
 import numpy as np
 
+from detection.backbones import Neck
 from detection.errors import InputError
-from detection.models import Detector, model_named
-from minigrad import WeightsError, backend, pretrained, serializers
+from detection.models import MODELS, Detector, model_named
+from minigrad import Parameter, WeightsError, backend, pretrained, serializers
 
 NOTES = {"model": str, "backbone": str, "classes": list, "size": int, "threshold": float, "nms_iou": float}
 
 
-def save(path: str | Path, detector: Detector, state: Mapping[str, Any] | None = None, **extra: Any) -> None:
-    """`state` holds arrays that are not weights, and `extra` goes into the notes."""
-    notes = {
+def describe(detector: Detector) -> dict[str, Any]:
+    return {
         "model": detector.name,
         "backbone": detector.backbone_name,
         "classes": detector.classes,
-        "single_class": detector.single_class,
         "size": int(detector.size),
         "threshold": float(detector.threshold),
         "nms_iou": float(detector.nms_iou),
-        "preprocessing": {  # for other programs: all of ours take the same input
-            "resize": "stretch" if detector.stretches else "longer side",
-            "channels": "RGB from 0 to 1",
-            "mean": pretrained.MEAN.tolist(),
-            "deviation": pretrained.DEVIATION.tolist(),
-        },
+        "overlapping": detector.overlapping,
     }
+
+
+def save(path: str | Path, detector: Detector, state: Mapping[str, Any] | None = None, **extra: Any) -> None:
+    """`state` holds arrays that are not weights, and `extra` goes into the notes."""
+    preprocessing = {  # for other programs: all of ours take the same input
+        "resize": "stretch" if detector.stretches else "longer side",
+        "channels": "RGB from 0 to 1",
+        "mean": pretrained.MEAN.tolist(),
+        "deviation": pretrained.DEVIATION.tolist(),
+    }
+    notes = describe(detector) | {"single_class": detector.single_class, "preprocessing": preprocessing}
     if fault := _fault(detector):  # such a file would not open, and would take the place of one that does
         raise InputError(f"{path} is left as it was: {fault}")
     weights = {name: param.data for name, param in detector.named_params().items()}
-    serializers.save_arrays(path, weights, notes | extra, state)
+    serializers.save_arrays(path, weights, notes | {"own_class": own_class(type(detector))} | extra, state)
 
 
-def load(path: str | Path, device: str = "cpu") -> Detector:
-    """The detector in a checkpoint. It needs no other file and no network."""
+def own_class(kind: type[Detector]) -> str | None:
+    """The class's name if it is the user's, and None if it is one of ours."""
+    return None if f"{kind.__module__}:{kind.__name__}" == MODELS.get(kind.name) else kind.__name__
+
+
+def class_for(notes: dict[str, Any], model: str | type | None, path: str | Path) -> type[Detector]:
+    """The class that a file's notes name. The user's own code is run only if they name it again, as `model`."""
+    if model is None and (notes.get("own_class") or notes["model"] not in MODELS):
+        hint = f"--model FILE.py:{name if str(name := notes.get('own_class') or '').isidentifier() else 'CLASS'}"
+        raise InputError(f"{path} has the unknown model {notes['model']!r}: if it is your own, pass {hint}")
+    kind = model_named(model or notes["model"])
+    if kind.name != notes["model"]:
+        raise InputError(f"{path} has model {notes['model']!r}, not {kind.name!r}")
+    return kind
+
+
+def load(path: str | Path, device: str = "cpu", model: str | type | None = None) -> Detector:
+    """The detector in a checkpoint, with no network. One of your own needs its `model`: the class, or FILE.py:CLASS."""
     notes = read_notes(path)
+    kind = class_for(notes, model, path)
     with _naming(path):
-        blank: Any = _Blank(room=Path(path).stat().st_size // 2)  # twice as many weights as the file can hold
-        kind = model_named(notes["model"])
+        blank = Blank(room=Path(path).stat().st_size // 2)  # twice as many weights as the file can hold
         detector = kind(notes["classes"], notes["backbone"], notes["size"], pretrained=False, seed=blank)
-    detector.rng = np.random.default_rng(0)
     detector.to_device(device)
     load_into(detector, path, notes)
+    detector.overlapping = notes.get("overlapping")
     return detector
 
 
 def load_into(detector: Detector, path: str | Path, notes: dict[str, Any]) -> None:
     with _naming(path):
-        detector.load_weights(path)
+        serializers.load_weights(path, stored_params(detector, path))
         detector.threshold, detector.nms_iou = notes["threshold"], notes["nms_iou"]
         detector.single_class = bool(notes.get("single_class"))
         if fault := _fault(detector):
             raise InputError(fault)
         try:
-            _call_every_layer(detector)  # a layer that learns its width has taken whatever width the file gave it
+            call_every_layer(detector)  # a layer that learns its width has taken whatever width the file gave it
         except ValueError as error:
             raise InputError(f"its layers do not fit together: {error}") from error
 
 
-def start_from(detector: Detector, path: str | Path) -> list[str]:
-    """Take a checkpoint's weights, to fine-tune them. Returns the names of those that have another shape there."""
-    theirs, kept_new = load(path).named_params(), []
-    _call_every_layer(detector)
-    for name, param in detector.named_params().items():
-        if name in theirs and theirs[name].shape == param.shape:
-            param.assign(theirs[name].data)
-        else:
-            kept_new.append(name)
-    return kept_new
+def stored_params(detector: Detector, path: str | Path) -> dict[str, Parameter]:
+    """The parameters under the names that they have in this file. In format 1, a neck's layers were the detector's."""
+    params, neck = detector.named_params(), getattr(detector, "neck", None)
+    if not isinstance(neck, Neck) or serializers.format_version(path) > 1:
+        return params
+    now, then = ("^neck/outputs/0", "blend") if len(neck.outputs) == 1 else ("^neck/outputs", "tower")
+    return {re.sub(now, then, name).removeprefix("neck/"): param for name, param in params.items()}
 
 
 def read_notes(path: str | Path) -> dict[str, Any]:
@@ -82,8 +101,8 @@ def read_notes(path: str | Path) -> dict[str, Any]:
         notes = serializers.read_notes(path)
     if not notes.keys() >= NOTES.keys():
         raise InputError(f"{path} holds weights, but not a detector: a run's last.h5 and best.h5 do")
-    for key, kind in NOTES.items():
-        if not _makes_sense(notes[key], kind):
+    for key, kind in (NOTES | {"overlapping": tuple}).items():
+        if not _makes_sense(notes.get(key), kind):
             raise InputError(f"{path}: its notes give {repr(notes[key])[:60]} for {key}")
     return notes
 
@@ -93,6 +112,9 @@ def _makes_sense(value: Any, kind: type) -> bool:
         return isinstance(value, int | float) and 0 <= value <= 1
     if kind is list:
         return isinstance(value, list) and value != [] and all(isinstance(name, str) for name in value)
+    if kind is tuple:  # pairs of class numbers, or none
+        pairs = value if isinstance(value, list) else [] if value is None else [value]
+        return all(isinstance(pair, list) and list(map(type, pair)) == [int, int] for pair in pairs)
     return isinstance(value, kind) and bool(value)
 
 
@@ -117,18 +139,18 @@ def _fault(detector: Detector) -> str | None:
     return None
 
 
-def _call_every_layer(detector: Detector) -> None:
+def call_every_layer(detector: Detector) -> None:
     with np.errstate(all="ignore"):
         detector.predict(np.full((1, 64, 3), 127, np.uint8), conf=1.0)  # a thin picture costs the least
 
 
-class _Blank(np.random.Generator):
+class Blank(np.random.Generator):
     """Gives zeros for new weights, which a file is about to replace; but no more than there is `room` for.
 
     Otherwise a few bytes of notes, with a long list of classes or a large size, could build a model of any size.
     """
 
-    def __init__(self, room: int) -> None:
+    def __init__(self, room: float) -> None:
         super().__init__(np.random.PCG64(0))
         self.room = room
 

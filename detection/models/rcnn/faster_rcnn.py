@@ -15,19 +15,17 @@ import numpy as np
 import minigrad.functions as F
 import minigrad.layers as L
 from detection.boxes import Boxes, nms
+from detection.data.augment import Sample
 from detection.models import coding
 from detection.models.anchors import anchor_shapes, tile_anchors
 from detection.models.cells import flatten_cells
-from detection.models.fast_rcnn import PooledRegions
-from detection.models.matching import match
-from detection.models.region_head import region_losses
-from detection.models.sampling import sample
-from detection.models.two_stage import Proposed
+from detection.models.matching import match, sample, targets
+from detection.models.rcnn.two_stage import Outputs, TwoStage, region_losses
 from minigrad import Layer, Variable, as_variable, backend
 
 SMALLEST_ANCHOR, RATIOS = 32, (1 / 2, 1, 2)
 POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3
-TAUGHT_ANCHORS, POSITIVE_SHARE = 256, 0.5  # a picture, in a training step
+ANCHORS_PER_IMAGE, MOST_POSITIVES = 256, 128  # that a training step learns from
 BEFORE_NMS, NMS_IOU, AFTER_NMS = 6000, 0.7, 300
 SMALLEST_PROPOSAL = 2  # pixels
 
@@ -48,46 +46,51 @@ class RPN(Layer):
         return F.concat([offsets.reshape(len(x), -1, 4), scores.reshape(len(x), -1, 2)], axis=2)
 
 
-class FasterRCNN(PooledRegions):
+class FasterRCNN(TwoStage):
     name = "faster-rcnn"
 
     def build(self, rng: np.random.Generator) -> None:
-        super().build(rng)
+        super().build(rng)  # the neck and the head
         self.shapes = anchor_shapes(np.geomspace(min(SMALLEST_ANCHOR, self.size / 8), self.size / 2, 3), RATIOS)
         self.rpn = RPN(len(self.shapes), rng)
 
-    def anchors(self, maps: Variable) -> np.ndarray:
-        return tile_anchors(self.shapes, maps.shape[2:], self.stride)
+    def forward(self, samples: list[Sample]) -> Outputs:
+        # 1. Features: one map (N, C, rows, columns) serves both stages.
+        maps = self.features([sample.image for sample in samples])
+        # 2. Proposals: the anchors that the RPN believes in, corrected. Training goes on with a sample of them.
+        anchors, rpn = tile_anchors(self.shapes, maps.shape[2:], self.stride), self.rpn(maps)
+        height, width = np.multiply(maps.shape[2:], self.stride)
+        proposals = [filter_proposals(one, anchors, width, height) for one in backend.to_cpu(rpn.data)]
+        regions = self.choose_regions(maps, proposals, samples)
+        # 3. Region features: each region's part of the map, pooled to 7×7. A chunk at a time bounds the memory.
+        features = (self.region_features(maps, chunk) for chunk in self.chunks(regions))
+        # 4. The head: dense layers give each region four more offsets, and a score for each class.
+        return Outputs(len(samples), regions, self.classify(features), rpn=(anchors, rpn))
 
-    def forward(self, images: np.ndarray) -> Proposed:
-        maps = self.feature_map(images)
-        said, anchors, (height, width) = self.rpn(maps), self.anchors(maps), images.shape[2:]
-        return Proposed(maps, [best_boxes(one, anchors, width, height) for one in backend.to_cpu(said.data)], said)
+    def region_features(self, maps: Variable, regions: np.ndarray) -> Variable:
+        return F.roi_pooling(maps, regions, size=7, scale=1 / self.stride)
 
-    def losses(self, outputs: Proposed, truths: list[Boxes]) -> dict[str, Variable]:
-        """The RPN's loss on a sample of the anchors, and the head's on a sample of the proposals."""
-        anchors = self.anchors(outputs.source)
-        chosen, labels, offsets = zip(*[anchor_lesson(anchors, truth, self.rng) for truth in truths])
+    def losses(self, outputs: Outputs, truths: list[Boxes]) -> dict[str, Variable]:
+        """The head's loss, and the same loss for the RPN: on a sample of the anchors, and with one class."""
+        anchors, rpn = outputs.rpn
+        chosen, labels, offsets = zip(*[anchor_targets(anchors, truth, self.rng) for truth in truths])
         picture = np.repeat(np.arange(len(truths)), [len(indices) for indices in chosen])
-        said = outputs.anchors[picture, np.concatenate(chosen)]
-        terms = region_losses(said, np.concatenate(labels), np.concatenate(offsets))
+        terms = region_losses(rpn[picture, np.concatenate(chosen)], np.concatenate(labels), np.concatenate(offsets))
         return {f"rpn_{name}": term for name, term in terms.items()} | super().losses(outputs, truths)
 
 
-def best_boxes(said: np.ndarray, anchors: np.ndarray, width: int, height: int) -> np.ndarray:
-    """One picture's proposals (P, 4), best first, from the RPN's outputs (anchors, 6). No gradient flows through."""
-    objectness = said[:, 5] - said[:, 4]
+def filter_proposals(predictions: np.ndarray, anchors: np.ndarray, width: int, height: int) -> Boxes:
+    """One picture's proposals, best first, from the RPN's predictions (anchors, 6). No gradient flows through."""
+    objectness = predictions[:, 5] - predictions[:, 4]
     best = np.argsort(-objectness, kind="stable")[:BEFORE_NMS]
-    corners = coding.decode(as_variable(said[best, :4]), anchors[best]).data
+    corners = coding.decode(as_variable(predictions[best, :4]), anchors[best]).data
     boxes = Boxes(corners, scores=objectness[best]).clipped(width, height)
     boxes = boxes[(boxes.xyxy[:, 2:] - boxes.xyxy[:, :2] >= SMALLEST_PROPOSAL).all(axis=1)]
-    return boxes.xyxy[nms(boxes, NMS_IOU, AFTER_NMS)]
+    return boxes[nms(boxes, NMS_IOU, AFTER_NMS)]
 
 
-def anchor_lesson(anchors: np.ndarray, truth: Boxes, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def anchor_targets(anchors: np.ndarray, truth: Boxes, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """The anchors that one picture teaches, their labels (1 is an object), and the offsets of the objects."""
     matches = match(anchors, truth, POSITIVE_IOU, NEGATIVE_IOU)
-    positives, negatives = sample(matches, TAUGHT_ANCHORS, POSITIVE_SHARE, rng)
-    labels = np.repeat([1, 0], [len(positives), len(negatives)])
-    offsets = coding.encode(truth.xyxy[matches[positives]], anchors[positives])
-    return np.concatenate([positives, negatives]), labels, offsets
+    chosen = sample(matches, ANCHORS_PER_IMAGE, MOST_POSITIVES, rng)
+    return chosen, *targets(anchors[chosen], matches[chosen], truth.replace(labels=0))

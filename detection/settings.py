@@ -1,0 +1,54 @@
+"""A run's settings: the options of `minidet train`, the keywords of `detection.train`, and its `config.json`."""
+
+import math
+from argparse import BooleanOptionalAction
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from detection.errors import OptionError
+from detection.registry import BACKBONES, MODELS
+
+DEVICES = ("auto", "cpu", "gpu")
+
+
+def option(meaning: str, default: Any = None, **for_argparse: Any) -> Any:
+    return field(default=default, metadata={"help": meaning, **for_argparse})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves the choice to the detector, or to the run that is resumed."""
+
+    data: str | Path | None = option("a folder of labelled photos; the format is recognised", nargs="?", metavar="DATA")
+    model: str | type | None = option(f"{', '.join(MODELS)}, or FILE.py:CLASS (default: center)", metavar="M")
+    backbone: str | None = option("default: by model", choices=BACKBONES)
+    epochs: int | None = option("passes over the training photos (default: by data and device)", type=int, metavar="N")
+    minutes: float | None = option("fit the whole run into T minutes", type=float, metavar="T")
+    batch: int | None = option("pictures a step", type=int, metavar="N")
+    size: int | None = option("a photo's longer side (default: by model and objects)", type=int, metavar="PX")
+    single_class: bool = option("treat all classes as one", False, action="store_true")
+    device: str = option("default: auto", "auto", choices=DEVICES)
+    seed: int | None = option("for new weights and augmentation (default: 0)", type=int, metavar="N")
+    out: str | Path | None = option("a new run folder (default: runs/train, runs/train2, ...)", metavar="RUN")
+    init: str | Path | None = option("start from these weights; classes carry over by name", metavar="CHECKPOINT")
+    resume: str | Path | None = option("go on with a run; --epochs then counts from its start", metavar="RUN")
+    mirror: bool | None = option("default: by model, and not with several classes", action=BooleanOptionalAction)
+    recipe: str | None = option("modern or classic, for grid (default: the model's first)", metavar="NAME")
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            kind: Any = int | float | None if setting.name == "minutes" else setting.type
+            if not isinstance(value := getattr(self, setting.name), kind) or value == "":
+                raise OptionError(f"{setting.name} cannot be {value!r}")
+        for name, least in ("epochs", 1), ("batch", 1), ("minutes", 0.001), ("seed", 0):
+            if (value := getattr(self, name)) is not None and not least <= value < math.inf:
+                raise OptionError(f"{name} must be at least {least}, not {value!r}")
+        if self.epochs and self.minutes:
+            raise OptionError("give epochs or minutes, not both")
+        if self.resume and (self.init or self.out):
+            raise OptionError("a resumed run keeps its weights and its folder, so it takes neither --init nor --out")
+
+    def given(self) -> dict[str, Any]:
+        """Those that are not at their defaults."""
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
