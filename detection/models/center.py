@@ -83,12 +83,13 @@ class Center(Detector):
     def losses(self, outputs: Variable, truths: list[Boxes]) -> dict[str, Variable]:
         """Each object counts the same, whatever its size and however badly it is found so far."""
         cells, centres = flatten_cells(outputs), cell_centres(outputs.shape[2:], STRIDE)
-        positives = Positives(*[backend.beside(column, outputs.data) for column in assign_batch(truths, centres)])
+        assigned = assign_batch(truths, centres)  # with NumPy; `positives` is the same on the outputs' device
+        positives = Positives(*[backend.beside(column, outputs.data) for column in assigned])
         objects = max(1, sum(int((~truth.ignored).sum()) for truth in truths))
 
         # The box loss, 1 - GIoU, is for the positive cells only.
-        chosen = cells[positives.image, positives.cell]
-        boxes = decode(chosen[:, :4], backend.beside(centres, outputs.data)[positives.cell])
+        chosen = cells[assigned.image, assigned.cell]
+        boxes = decode(chosen[:, :4], backend.beside(centres[assigned.cell], outputs.data))
         iou, giou = iou_and_giou(boxes, positives.box)
         box = ((1 - giou) * positives.share).sum()
 
