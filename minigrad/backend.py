@@ -1,5 +1,6 @@
 """NumPy or CuPy: the only place that asks which. An op runs on the device that holds its arrays."""
 
+import importlib
 import sys
 from functools import cache
 from typing import Any
@@ -31,6 +32,11 @@ def array_module(*arrays: Any) -> Any:
     if any(isinstance(array, np.ndarray) for array in arrays):
         raise DeviceError("one op got arrays on the CPU and on the GPU: call to_gpu() on both the model and its input")
     return sys.modules["cupy"]
+
+
+def special_functions(array: Array) -> Any:
+    """`scipy.special`, or CuPy's twin of it for an array on the GPU. Each is imported on first use, as that is slow."""
+    return importlib.import_module("cupyx.scipy.special" if on_gpu(array) else "scipy.special")
 
 
 def require_gpu() -> Any:

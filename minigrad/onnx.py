@@ -5,7 +5,10 @@ turns each op into ONNX's own. Whatever does not depend on the input, such as a 
 has been computed already, and is stored as a constant. So is anything that was computed without minigrad's ops.
 """
 
+import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -105,10 +108,35 @@ def _matmul(graph: Graph, op: Any, a: Variable, b: Variable, *bias: Variable) ->
     return graph.add("Add", product, *bias) if bias else product
 
 
-def _reshape(graph: Graph, op: Any, x: Variable) -> str:
-    """The first axis is taken to grow with the batch. To ONNX, 0 means "as in the input" and -1 "what is left"."""
+def _reshape(graph: Graph, op: Any, x: Variable, *like: Variable) -> str:
+    """Leading axes that keep their lengths may vary, or else the first: to ONNX, 0 is "as it was" and -1 "the rest"."""
+    if like:
+        return graph.add("Reshape", x, graph.add("Shape", *like))
     shape = x.data.reshape(op.shape).shape
-    return graph.add("Reshape", x, [0, *op.shape[1:]] if shape[:1] == x.shape[:1] else [-1, *shape[1:]])
+    if shape[:1] != x.shape[:1]:
+        return graph.add("Reshape", x, [-1, *shape[1:]])
+    kept = 1 + len(list(takewhile(bool, map(operator.eq, op.shape[1:], x.shape[1:]))))
+    return graph.add("Reshape", x, [0] * kept + list(op.shape[kept:]))
+
+
+def _resize(graph: Graph, op: Any, x: Variable, *like: Variable) -> str:
+    mode = op.mode.removeprefix("bi")
+    if op.scale:
+        return graph.add("Resize", x, "", np.array([1, 1, op.scale, op.scale], np.float32), mode=mode)
+    size = graph.add("Shape", *like, start=2) if like else op.size
+    return graph.add("Resize", x, "", "", graph.add("Concat", graph.add("Shape", x, end=2), size, axis=0), mode=mode)
+
+
+def _gelu(graph: Graph, op: Any, x: Variable) -> str:
+    one, half, root = (x.dtype.type(number) for number in (1, 0.5, math.sqrt(2)))
+    erf = graph.add("Erf", graph.add("Div", x, root))
+    return graph.add("Mul", graph.add("Mul", x, graph.add("Add", erf, one)), half)
+
+
+def _attention(graph: Graph, op: Any, q: Variable, k: Variable, v: Variable, *bias: Variable) -> str:
+    keys = graph.add("Transpose", k, perm=[*range(k.ndim - 2), k.ndim - 1, k.ndim - 2])
+    scores = graph.add("MatMul", graph.add("Div", q, q.dtype.type(math.sqrt(q.shape[-1]))), keys)
+    return graph.add("MatMul", graph.add("Softmax", graph.add("Add", scores, *bias) if bias else scores, axis=-1), v)
 
 
 def _get_item(graph: Graph, op: Any, x: Variable) -> str:
@@ -129,21 +157,31 @@ def _get_item(graph: Graph, op: Any, x: Variable) -> str:
     return y
 
 
+RELATIONS = {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 RULES: dict[str, Rule] = {
     **{kind: _as(kind) for kind in ("Add", "Sub", "Mul", "Div", "Neg", "Exp", "Log", "Abs", "Sigmoid", "Softplus")},
+    **{kind: _as(kind) for kind in ("Sin", "Cos", "Tanh", "Where")},
     "ReLU": _as("Relu"),
     "LeakyReLU": lambda graph, op, x: graph.add("LeakyRelu", x, alpha=op.slope),
     "Softmax": lambda graph, op, x: graph.add("Softmax", x, axis=op.axis),
     "Pow": lambda graph, op, x: graph.add("Pow", x, x.dtype.type(op.c)),
     "Clip": lambda graph, op, x: graph.add("Clip", x, x.dtype.type(op.low), x.dtype.type(op.high)),
     "Extreme": lambda graph, op, a, b: graph.add("Max" if op.largest else "Min", a, b),
+    "Compare": lambda graph, op, a, b: graph.add(RELATIONS[op.relation.__name__], a, b),
+    "Cast": lambda graph, op, x: graph.add("CastLike", x, np.zeros((), op.dtype)),
     "Sum": lambda graph, op, x: graph.add("ReduceSum", x, list(op.axes), keepdims=int(op.keepdims)),
+    "Max": lambda graph, op, x: graph.add("ReduceMax", x, axes=op.axes, keepdims=int(op.keepdims)),
+    "Pad": lambda graph, op, x: graph.add("Pad", x, np.ravel(op.widths, order="F")),
     "Concat": lambda graph, op, *xs: graph.add("Concat", *xs, axis=op.axis),
     "Transpose": lambda graph, op, x: graph.add("Transpose", x, perm=[axis % x.ndim for axis in op.axes]),
-    "Conv2d": lambda graph, op, *inputs: graph.add("Conv", *inputs, **_window(op.window)),
+    "Conv2d": lambda graph, op, *inputs: graph.add("Conv", *inputs, group=op.groups, **_window(op.window)),
     "MaxPool": lambda graph, op, x: graph.add("MaxPool", x, **_window(op.window)),
     "Upsample": _upsample,
     "ChannelAffine": _channel_affine,
+    "LayerNorm": lambda graph, op, *inputs: graph.add("LayerNormalization", *inputs, epsilon=op.eps),
+    "Resize": _resize,
+    "GELU": _gelu,
+    "Attention": _attention,
     "MatMul": _matmul,
     "Reshape": _reshape,
     "GetItem": _get_item,

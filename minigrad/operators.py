@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="arg-type"
 
+import operator
 from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -109,16 +110,16 @@ class Operators:
         return self.data != _arrays(other)
 
     def __lt__(self, other: Operand) -> Any:
-        return self.data < _arrays(other)
+        return F.arithmetic.compare(operator.lt, self.data, _arrays(other))
 
     def __le__(self, other: Operand) -> Any:
-        return self.data <= _arrays(other)
+        return F.arithmetic.compare(operator.le, self.data, _arrays(other))
 
     def __gt__(self, other: Operand) -> Any:
-        return self.data > _arrays(other)
+        return F.arithmetic.compare(operator.gt, self.data, _arrays(other))
 
     def __ge__(self, other: Operand) -> Any:
-        return self.data >= _arrays(other)
+        return F.arithmetic.compare(operator.ge, self.data, _arrays(other))
 
     __hash__ = object.__hash__  # in a set or a dict, a Variable still equals only itself
 

@@ -49,6 +49,7 @@ def stand_in(request, monkeypatch, missing):
     if sys.platform == "win32" or not shutil.which("g++"):
         missing("the stand-in for CuPy runs the GPU's kernels through g++, on Linux or macOS")
     monkeypatch.setitem(sys.modules, "cupy", cupy_stand_in)
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.special", cupy_stand_in.special)
     cupy_stand_in.counts.clear()
     return cupy_stand_in
 

@@ -1,5 +1,6 @@
 """Activations, and dropout."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from minigrad.core import Function, Operand, Variable, as_variable
 from minigrad.functions.arithmetic import exp, fused
 from minigrad.functions.dtypes import floats
 from minigrad.kernels import activations, elementwise
+from minigrad.kernels.selector import token_kernel
 
 LEAST_SLOPE = 1e-15
 
@@ -104,6 +106,35 @@ class Softplus(Function):
         return gy * sigmoid(x)
 
 
+class GELU(Function):
+    """y = x · Φ(x), a smooth ReLU (Hendrycks and Gimpel, 2016). ∂y/∂x = Φ(x) + x · φ(x)."""
+
+    def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
+        return token_kernel(x).gelu(x)
+
+    def backward(self, gy: Variable) -> Variable:
+        (x,) = self.saved_variables
+        return fused(lambda gy, cdf, x, density: gy * (cdf + x * density), gy, NormalCDF()(x), x, _normal_density(x))
+
+
+class NormalCDF(Function):
+    """Φ(x) = (1 + erf(x / √2)) / 2: the chance that a normal number is below x. Its slope is the density φ(x)."""
+
+    def forward(self, x: Array) -> Array:
+        self.save_for_backward(x)
+        return token_kernel(x).normal_cdf(x)
+
+    def backward(self, gy: Variable) -> Variable:
+        (x,) = self.saved_variables
+        return gy * _normal_density(x)
+
+
+def _normal_density(x: Variable) -> Variable:
+    """φ(x) = e^(-x² / 2) / √(2π)."""
+    return exp(fused(lambda x: -0.5 * (x * x + math.log(2 * math.pi)), x))
+
+
 class Softmax(Function):
     """y = eˣ / Σ eˣ, and gx = y · (gy - Σ y·gy)."""
 
@@ -157,6 +188,15 @@ def tanh(x: Operand) -> Variable:
 
 def softplus(x: Operand) -> Variable:
     return Softplus()(*floats(x))
+
+
+def gelu(x: Operand) -> Variable:
+    return GELU()(*floats(x))
+
+
+def silu(x: Operand) -> Variable:
+    """x · sigmoid(x), also called swish."""
+    return sigmoid(x) * x
 
 
 def log_softmax(x: Operand, axis: int = 1) -> Variable:

@@ -6,6 +6,9 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.config import Config
 from minigrad.core import Function, Operand, Variable, as_variable
@@ -183,6 +186,32 @@ class Clip(Function):
         return gy * ((x >= self.low) & (x <= self.high))
 
 
+class Compare(Function):
+    """`a < b` and the like give plain masks. They pass through an op so that an exported model computes them too."""
+
+    def __init__(self, relation: Callable[[Array, Array], Array]) -> None:
+        self.relation = relation
+
+    def forward(self, a: Array, b: Array) -> Array:
+        return self.relation(a, b)
+
+
+def compare(relation: Callable[[Array, Array], Array], a: Array, b: Any) -> Array:
+    return Compare(relation)(*alike(a, b)).data
+
+
+class Where(Function):
+    """The gradient goes to the one that was chosen."""
+
+    def forward(self, mask: Array, a: Array, b: Array) -> Array:
+        self.save_for_backward(mask)
+        return array_module(mask, a, b).where(mask, a, b)
+
+    def backward(self, gy: Variable) -> Any:
+        (mask,) = self.saved_variables
+        return None, where(mask, gy, 0) if self.wants(1) else None, where(mask, 0, gy) if self.wants(2) else None
+
+
 def add(a: Operand, b: Operand) -> Variable:
     return Add()(*alike(a, b))
 
@@ -241,3 +270,12 @@ def minimum(a: Operand, b: Operand) -> Variable:
 
 def clip(x: Operand, x_min: float, x_max: float) -> Variable:
     return Clip(x_min, x_max)(*floats(x))
+
+
+def where(mask: Operand, a: Operand, b: Operand) -> Variable:
+    """a where the mask is true, and b elsewhere. All three broadcast."""
+    chosen = as_variable(mask).data
+    if np.isscalar(a) and np.isscalar(b):  # then only the mask can tell the device, and nothing asks for float64
+        a = backend.beside(np.array(a, np.float32 if float in (type(a), type(b)) else None), chosen)
+    a, b = map(as_variable, alike(a, b))
+    return Where()(backend.beside(chosen if chosen.dtype == bool else chosen != 0, a.data), a, b)

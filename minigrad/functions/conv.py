@@ -7,63 +7,66 @@ of any one of these ops are the other two, and convolution can be differentiated
 from typing import Any
 
 from minigrad.backend import Array
-from minigrad.core import Operand, Variable, as_variable
+from minigrad.core import Function, Operand, Variable, as_variable
 from minigrad.functions.dtypes import floats
-from minigrad.functions.pool import WindowFunction
 from minigrad.kernels.selector import conv_kernel
 from minigrad.kernels.windows import Pair, Window, pair
 
 
-class Conv2d(WindowFunction):
+class ConvFunction(Function):
+    def __init__(self, window: Window, size: Pair, groups: int = 1) -> None:
+        self.options = self.window, self.size, self.groups = window, size, groups  # the size is the input's
+
+    def kernel(self, images: Array, other: Array) -> Any:
+        """`other` is the filters or the input: without groups, both have the input's channels on axis 1."""
+        return conv_kernel(images if other.size else other, other.shape[1], self.window, self.groups)
+
+
+class Conv2d(ConvFunction):
     def forward(self, x: Array, W: Array, b: Array | None = None) -> Array:
         self.save_for_backward(x if self.wants(1) else None, W if self.wants(0) else None)
-        return _kernel(x, W, self.window).output(x, W, b, self.window)
+        return self.kernel(x, W).output(x, W, b, self.window)
 
     def backward(self, gy: Variable) -> Any:
         x, W = self.saved_variables
         gb = gy.sum((0, 2, 3)) if self.wants(2) else None
         if self.wants(0) and self.wants(1):
-            return *ConvGradients(self.window, self.size)(x, W, gy), gb
-        gx = ConvInputGradient(self.window, self.size)(gy, W) if self.wants(0) else None
-        return gx, ConvFilterGradient(self.window, self.size)(x, gy) if self.wants(1) else None, gb
+            return *ConvGradients(*self.options)(x, W, gy), gb
+        gx = ConvInputGradient(*self.options)(gy, W) if self.wants(0) else None
+        return gx, ConvFilterGradient(*self.options)(x, gy) if self.wants(1) else None, gb
 
 
-class ConvInputGradient(WindowFunction):
+class ConvInputGradient(ConvFunction):
     def forward(self, gy: Array, W: Array) -> Array:
         self.save_for_backward(gy if self.wants(1) else None, W if self.wants(0) else None)
-        return _kernel(gy, W, self.window).input_gradient(gy, W, self.size, self.window)
+        return self.kernel(gy, W).input_gradient(gy, W, self.size, self.window)
 
     def backward(self, ggx: Variable) -> Any:
         gy, W = self.saved_variables
-        ggy = Conv2d(self.window, self.size)(ggx, W) if self.wants(0) else None
-        return ggy, ConvFilterGradient(self.window, self.size)(ggx, gy) if self.wants(1) else None
+        ggy = Conv2d(*self.options)(ggx, W) if self.wants(0) else None
+        return ggy, ConvFilterGradient(*self.options)(ggx, gy) if self.wants(1) else None
 
 
-class ConvFilterGradient(WindowFunction):
+class ConvFilterGradient(ConvFunction):
     def forward(self, x: Array, gy: Array) -> Array:
         self.save_for_backward(x if self.wants(1) else None, gy if self.wants(0) else None)
-        return _kernel(gy, x, self.window).filter_gradient(x, gy, self.window)
+        return self.kernel(gy, x).filter_gradient(x, gy, self.window)
 
     def backward(self, ggW: Variable) -> Any:
         x, gy = self.saved_variables
-        gx = ConvInputGradient(self.window, self.size)(gy, ggW) if self.wants(0) else None
-        return gx, Conv2d(self.window, self.size)(x, ggW) if self.wants(1) else None
+        gx = ConvInputGradient(*self.options)(gy, ggW) if self.wants(0) else None
+        return gx, Conv2d(*self.options)(x, ggW) if self.wants(1) else None
 
 
-class ConvGradients(WindowFunction):
+class ConvGradients(ConvFunction):
     """The two ops above as one step with two outputs, since a kernel can share work between them."""
 
     def forward(self, x: Array, W: Array, gy: Array) -> tuple[Array, Array]:
-        return _kernel(gy, W, self.window).gradients(x, W, gy, self.window)
+        return self.kernel(gy, W).gradients(x, W, gy, self.window)
 
     def backward(self, ggx: Variable, ggW: Variable) -> Any:
-        (x, W, gy), options = self.inputs, (self.window, self.size)
+        (x, W, gy), options = self.inputs, self.options
         return *ConvGradients(*options)(ggx, ggW, gy), Conv2d(*options)(ggx, W) + Conv2d(*options)(x, ggW)
-
-
-def _kernel(images: Array, other: Array, window: Window) -> Any:
-    """`other` is the filters or the input: both have the input's channels on axis 1."""
-    return conv_kernel(images if other.size else other, other.shape[1], window)
 
 
 def conv2d(
@@ -73,13 +76,21 @@ def conv2d(
     stride: int | Pair = 1,
     pad: int | Pair = 0,
     dilation: int | Pair = 1,
+    groups: int = 1,
 ) -> Variable:
-    """Slide filters W (K, C, kh, kw) over images x (N, C, H, W), and add b (K,). The result is (N, K, OH, OW)."""
+    """Slide filters W (K, C, kh, kw) over images x (N, C, H, W), and add b (K,). The result is (N, K, OH, OW).
+
+    With groups, the channels and the filters are shared out equally among them, and W is (K, C / groups, kh, kw).
+    One group for each channel is a depthwise convolution.
+    """
     images, filters = as_variable(x).shape, as_variable(W).shape
-    if len(images) != 4 or len(filters) != 4 or images[1] != filters[1]:
-        raise ValueError(f"conv2d needs images (N, C, H, W) and filters (K, C, kh, kw), not {images} and {filters}")
+    if len(images) != 4 or len(filters) != 4 or images[1] != filters[1] * groups:
+        needs = f"filters (K, {'C' if groups == 1 else f'C / {groups}'}, kh, kw)"
+        raise ValueError(f"conv2d needs images (N, C, H, W) and {needs}, not {images} and {filters}")
+    if groups < 1 or filters[0] % groups:
+        raise ValueError(f"{filters[0]} filters cannot be shared equally among {groups} groups")
     _check_bias(b, filters[0])
-    op = Conv2d(Window(filters[2:], pair(stride), pair(pad), pair(dilation)), images[2:])
+    op = Conv2d(Window(filters[2:], pair(stride), pair(pad), pair(dilation)), images[2:], groups)
     return op(*(floats(x, W) if b is None else floats(x, W, b)))
 
 

@@ -1,11 +1,13 @@
 """Matrix products."""
 
+import math
 from typing import Any
 
 from minigrad.backend import Array
 from minigrad.core import Function, Operand, Variable
 from minigrad.functions.dtypes import alike
 from minigrad.functions.reduce import Sum
+from minigrad.kernels.selector import product_kernel
 
 
 class MatMul(Function):
@@ -19,20 +21,22 @@ class MatMul(Function):
 
     def forward(self, a: Array, b: Array, bias: Array | None = None) -> Array:
         self.save_for_backward(a if self.wants(1) else None, b if self.wants(0) else None)
+        self.shares_b = a.ndim > b.ndim == 2 and not (self.trans_a or self.trans_b)
         a, b = a.swapaxes(-1, -2) if self.trans_a else a, b.swapaxes(-1, -2) if self.trans_b else b
         if a.shape[-1] != b.shape[-2]:
             raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
-        y = a @ b
+        y = product_kernel(a, b).matmul(a, b, bias)
         if bias is not None:
             self.bias_is_row = bias.shape == y.shape[1:]  # for any other, the engine finds the axes to sum
-            y += bias
         return y
 
     def backward(self, gy: Variable) -> Any:
         (a, b), ga, gb = self.saved_variables, None, None
         if self.wants(0):
             ga = MatMul(self.trans_b, True)(b, gy) if self.trans_a else MatMul(False, not self.trans_b)(gy, b)
-        if self.wants(1):
+        if self.wants(1) and self.shares_b:  # the sum over the stack is then part of one tall product
+            gb = MatMul(trans_a=True)(*[x.reshape(1, math.prod(x.shape[:-1]), x.shape[-1]) for x in (a, gy)])[0]
+        elif self.wants(1):
             gb = MatMul(True, self.trans_a)(gy, a) if self.trans_b else MatMul(not self.trans_a, False)(a, gy)
         return ga, gb, Sum(gy, 0)(gy) if self.wants(2) and self.bias_is_row else gy
 
@@ -48,7 +52,7 @@ def matmul(a: Operand, b: Operand) -> Variable:
 
 
 def linear(x: Operand, W: Operand, b: Operand | None = None) -> Variable:
-    """x (N, in) @ W (in, out) + b (out,)."""
+    """x (..., in) @ W (in, out) + b (out,)."""
     if b is None:
         return matmul(x, W)
     rows, weights, bias = alike(x, W, b)

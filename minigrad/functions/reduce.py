@@ -71,6 +71,12 @@ def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
     return op(*alike(x)) / math.prod(op.input_shape[axis] for axis in op.axes)
 
 
+def var(x: Operand, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Variable:
+    """The variance, Σ (x - mean)² / (n - ddof)."""
+    op, deviation = Sum(x, axis, keepdims), -mean(x, axis, keepdims=True) + x
+    return op(deviation * deviation) / (math.prod(op.input_shape[axis] for axis in op.axes) - ddof)
+
+
 def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
     return Max(x, axis, keepdims)(*alike(x))
 

@@ -19,7 +19,7 @@ class Reshape(Function):
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = shape
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Array, *like: Array) -> Array:
         self.save_for_backward()
         self.input_shape = x.shape
         return x.reshape(self.shape)
@@ -82,6 +82,15 @@ class AddAt(Function):
         return gy[self.index]
 
 
+class Pad(AddAt):
+    """Zeros, with the input in their midst."""
+
+    def __init__(self, x: Array, widths: list[list[int]]) -> None:
+        self.widths = widths  # before and after, for each axis
+        inside = tuple(slice(before, before + length) for length, (before, _) in zip(x.shape, widths))
+        super().__init__(inside, [n + sum(both) for n, both in zip(x.shape, widths)], elementwise.memory_order(x))
+
+
 class Concat(Function):
     def __init__(self, axis: int) -> None:
         self.axis = axis
@@ -104,6 +113,11 @@ def _unpack(numbers: tuple[Any, ...]) -> Any:
 
 def reshape(x: Operand, *sizes: Any, shape: Sequence[int] | None = None) -> Variable:
     return Reshape(_unpack(sizes) if shape is None else shape)(*alike(x))
+
+
+def reshape_like(x: Operand, other: Operand) -> Variable:
+    """x in the shape of `other`. That is an input, so an exported model follows its shape from call to call."""
+    return Reshape(as_variable(other).shape)(*alike(x), as_variable(other).data)
 
 
 def transpose(x: Operand, *order: Any, axes: Sequence[int] | None = None) -> Variable:
@@ -156,3 +170,34 @@ def checked_ids(ids: Array, count: int, kind: str) -> Array:
 def concat(xs: Sequence[Operand], axis: int = 1) -> Variable:
     """Join along an axis, by default the channels."""
     return Concat(axis)(*alike(*xs))
+
+
+def stack(xs: Sequence[Operand], axis: int = 0) -> Variable:
+    """Join arrays of one shape along a new axis."""
+    if len(shapes := {as_variable(x).shape for x in xs}) != 1:
+        raise ValueError(f"stack needs one or more arrays of one shape, not shapes {sorted(shapes)}")
+    axis = normalize_axis_index(axis, len(shapes.pop()) + 1)
+    return concat([get_item(x, (slice(None),) * axis + (None,)) for x in alike(*xs)], axis)
+
+
+def split(x: Operand, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Variable]:
+    """Cut along an axis: into this many equal parts, or before each of these places."""
+    length, cuts = as_variable(x).shape[axis], np.asarray(indices_or_sections).tolist()
+    if isinstance(cuts, int):
+        if cuts < 1 or length % cuts:
+            raise ValueError(f"an axis of length {length} cannot be split into {cuts} equal parts")
+        cuts = [length // cuts * part for part in range(1, cuts)]
+    before = (slice(None),) * (axis % as_variable(x).ndim)
+    return [get_item(x, (*before, slice(start, stop))) for start, stop in itertools.pairwise([0, *cuts, None])]
+
+
+def pad(x: Operand, widths: Any) -> Variable:
+    """Add zeros around x. As in NumPy: one width, (before, after), such a pair for each axis, or a dict by axis."""
+    array = as_variable(x).data
+    if isinstance(widths, dict):
+        given = {normalize_axis_index(axis, array.ndim): width for axis, width in widths.items()}
+        widths = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
+    pairs = np.broadcast_to(widths, (array.ndim, 2))
+    if pairs.dtype.kind not in "iu" or (pairs < 0).any():
+        raise ValueError(f"pad needs whole widths of 0 or more, not {widths}")
+    return Pad(array, pairs.tolist())(*alike(x))

@@ -5,15 +5,19 @@ from types import ModuleType
 from minigrad import backend
 from minigrad.backend import Array
 from minigrad.config import Config
-from minigrad.kernels import cuda, im2col, plain, tiles
+from minigrad.kernels import cuda, im2col, plain, tiles, tokens
 from minigrad.kernels.cpu import channels, columns, pool, sums, updates, winograd
+from minigrad.kernels.cpu import tokens as cpu_tokens
 from minigrad.kernels.cuda import self_check
 from minigrad.kernels.elementwise import CHUNK, SMALL
+from minigrad.kernels.groups import Grouped
 from minigrad.kernels.windows import Window
 
 
-def conv_kernel(images: Array, in_channels: int, window: Window) -> ModuleType:
+def conv_kernel(images: Array, in_channels: int, window: Window, groups: int = 1) -> ModuleType | Grouped:
     """The fastest kernel that can take these images, which are a convolution's input or its output's gradient."""
+    if groups > 1:
+        return Grouped(groups)
     if tiles.suits(window) and in_channels >= columns.FEW_CHANNELS:  # with fewer, it costs more than it saves
         return _pick(images, im2col, winograd, cuda.winograd, self_check.convolve)
     return _pick(images, im2col, columns, cuda.columns, self_check.convolve_with_strides)
@@ -29,6 +33,18 @@ def sum_kernel(x: Array) -> ModuleType:
 
 def channel_kernel(x: Array) -> ModuleType:
     return _pick(x, plain, channels, cuda.channels, self_check.normalise)
+
+
+def token_kernel(*arrays: Array) -> ModuleType:
+    """A GPU runs the plain one. So does a CPU while the arrays are too small to share among its cores."""
+    if any(backend.on_gpu(x) or _must_be_plain(x) for x in arrays):
+        return tokens
+    return cpu_tokens if max(x.size for x in arrays) >= SMALL else tokens
+
+
+def product_kernel(a: Array, b: Array) -> ModuleType:
+    """For a @ b. BLAS shares out a product of two plain matrices by itself."""
+    return tokens if a.ndim == b.ndim == 2 else token_kernel(a, b)
 
 
 def update_kernel(w: Array) -> ModuleType | None:

@@ -4,6 +4,7 @@ from minigrad.layers.base import Layer, Model
 from minigrad.layers.norm import BatchNorm, ConvNorm
 from minigrad.layers.recurrent import LSTM, RNN
 from minigrad.layers.summary import summary
+from minigrad.layers.transformer import LayerNorm, MultiHeadAttention
 from minigrad.layers.weighted import Conv2d, Deconv2d, EmbedID, Linear, Weighted
 from minigrad.parameter import Parameter
 
@@ -13,4 +14,5 @@ __all__ = [
     "BatchNorm", "ConvNorm",
     "RNN", "LSTM",
     "summary",
+    "LayerNorm", "MultiHeadAttention",
 ]  # fmt: skip

@@ -50,7 +50,7 @@ class Linear(Weighted):
 
 
 class Conv2d(Weighted):
-    """Images (N, in, H, W) to (N, out, OH, OW), through filters W (out, in, kh, kw) and a bias b (out,)."""
+    """Images (N, in, H, W) to (N, out, OH, OW), through filters W (out, in / groups, kh, kw) and a bias b (out,)."""
 
     transposed = False
 
@@ -65,24 +65,35 @@ class Conv2d(Weighted):
         in_channels: int | None = None,
         dilation: int | Pair = 1,
         rng: np.random.Generator | None = None,
+        groups: int = 1,
     ) -> None:
-        self.window = Window(pair(kernel_size), pair(stride), pair(pad), pair(dilation))
-        channels = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        if self.transposed and groups != 1:
+            raise ValueError("Deconv2d has no groups")
+        self.window, self.groups = Window(pair(kernel_size), pair(stride), pair(pad), pair(dilation)), groups
+        width = None if in_channels is None else self.group_width(in_channels)
+        channels = (width, out_channels) if self.transposed else (out_channels, width)
         filters = Filters(None, "W", expected_shape=(*channels, *self.window.size))
         super().__init__(filters, out_channels, nobias, dtype, rng)
-        if in_channels is not None:
-            self.draw_weights(in_channels, in_channels * math.prod(self.window.size))
+        if width is not None:
+            self.draw_weights(width, width * math.prod(self.window.size))
+
+    def group_width(self, in_channels: int) -> int:
+        """How many of the input's channels each filter sees."""
+        if self.groups < 1 or in_channels % self.groups:
+            raise ValueError(f"{in_channels} channels cannot be shared equally among {self.groups} groups")
+        return in_channels // self.groups
 
     def filters_for(self, x: Operand) -> Parameter:
         if self.W.data is None:
             shape = as_variable(x).shape
             if len(shape) != 4:
                 raise ValueError(f"{type(self).__name__} needs images (N, C, H, W), not shape {shape}")
-            self.draw_weights(shape[1], shape[1] * math.prod(self.window.size))
+            width = self.group_width(shape[1])
+            self.draw_weights(width, width * math.prod(self.window.size))
         return self.W
 
     def forward(self, x: Operand) -> Variable:
-        return F.conv2d(x, self.filters_for(x), self.b, *self.window[1:])
+        return F.conv2d(x, self.filters_for(x), self.b, *self.window[1:], self.groups)
 
 
 class Deconv2d(Conv2d):

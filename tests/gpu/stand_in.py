@@ -13,6 +13,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.special
 
 from tests.gpu import emulator
 
@@ -343,6 +344,7 @@ exp, log, log1p, sqrt, abs, sign = map(ufunc, (np.exp, np.log, np.log1p, np.sqrt
 maximum, minimum, floor, ceil, square = map(ufunc, (np.maximum, np.minimum, np.floor, np.ceil, np.square))
 equal, greater, less, tanh, isfinite = map(ufunc, (np.equal, np.greater, np.less, np.tanh, np.isfinite))
 sin, cos = map(ufunc, (np.sin, np.cos))
+special = SimpleNamespace(ndtr=ufunc(scipy.special.ndtr))  # cupyx.scipy.special
 take, cumsum, argmax, argmin = ndarray.take, ndarray.cumsum, ndarray.argmax, ndarray.argmin
 
 

@@ -28,6 +28,7 @@ def by_im2col(*inputs):
 
 
 IMAGES = (2, 3, 7, 6)
+SOME = np.array([[1, 0, 1, 1], [0, 0, 0, 0], [0, 1, 0, 0]], bool)
 # A name is that of a function in minigrad.functions, then what is special about the case.
 CASES = {
     "add": (F.add, (3, 4), (3, 4)),
@@ -48,6 +49,7 @@ CASES = {
     "maximum broadcast": (F.maximum, (4, 3), (3,)),
     "minimum broadcast": (F.minimum, (4, 1), (4, 3)),
     "clip": (lambda x: F.clip(x, -0.5, 0.5), (4, 3)),
+    "where broadcast": (lambda a, b: F.where(SOME, a, b) + F.where(SOME, 2, a), (2, 1, 4), (4,)),
     "cast": (lambda x: F.cast(x, x.dtype), (3,)),
     "reshape": (lambda x: x.reshape(4, -1).reshape((2, 12)), (2, 3, 4)),
     "flatten": (F.flatten, IMAGES),
@@ -61,6 +63,11 @@ CASES = {
     "embed_id": (lambda W: F.embed_id(np.array([[0, 2], [2, 2]]), W), (4, 3)),
     "concat": (lambda a, b: F.concat([a, b, a]), (2, 3, 2), (2, 1, 2)),
     "concat last axis": (lambda a, b: F.concat([a, b], -1), (2, 3), (2, 1)),
+    "stack": (lambda a, b: F.stack([a, b, a], -2), (2, 3), (2, 3)),
+    "split": (lambda x: F.split(x, [1, 3], -1)[1] * F.split(x, 2, axis=1)[0], (3, 4)),
+    "pad": (lambda x: F.pad(x, ((0, 2), (1, 0))), (2, 3)),
+    "reshape_like": (lambda x: F.reshape_like(x, SOME), (2, 6)),
+    "var": (lambda x: F.var(x, (0, 2), ddof=1), (2, 3, 4)),
     "sum": (F.sum, (2, 3)),
     "sum axes": (lambda x: x.sum((0, -1), keepdims=True), (2, 3, 4)),
     "sum_to": (lambda x: F.sum_to(x, (3, 1)), (2, 3, 4)),
@@ -73,6 +80,14 @@ CASES = {
     "matmul vectors": (lambda a, b, c: a @ b @ c, (3,), (3, 4), (4,)),
     "linear": (F.linear, (2, 3), (3, 4), (4,)),
     "linear without bias": (F.linear, (5, 2, 3), (3, 4)),
+    "linear of tokens": (F.linear, (2, 2, 2, 3), (3, 4), (4,)),
+    "attention": (F.attention, (2, 2, 3, 4), (2, 2, 5, 4), (2, 2, 5, 2)),
+    "attention masked": (lambda *xs: F.attention(*xs, SOME), (1, 2, 3, 2), (2, 2, 4, 2), (2, 1, 4, 3)),
+    "attention with a learned bias": (F.attention, (2, 3, 2), (2, 4, 2), (2, 4, 3), (3, 4)),
+    "layer_norm": (F.layer_norm, (2, 3, 5), (5,), (5,)),
+    "layer_norm of one vector": (lambda *xs: F.layer_norm(*xs, eps=0.1), (4,), (4,), (4,)),
+    "gelu": (F.gelu, (3, 4)),
+    "silu": (F.silu, (3, 4)),
     "relu": (F.relu, IMAGES),
     "leaky_relu": (lambda x: F.leaky_relu(x, 0.1), IMAGES),
     "leaky_relu steep": (lambda x: F.leaky_relu(x, 3), (3, 4)),
@@ -88,6 +103,8 @@ CASES = {
     "conv2d strided": (lambda *xs: F.conv2d(*xs, stride=2, pad=1), IMAGES, (4, 3, 3, 3), (4,)),
     "conv2d dilated": (lambda *xs: F.conv2d(*xs, pad=2, dilation=2), IMAGES, (2, 3, 3, 3)),
     "conv2d 1x1": (F.conv2d, IMAGES, (4, 3, 1, 1), (4,)),
+    "conv2d groups": (lambda *xs: F.conv2d(*xs, stride=(2, 1), pad=1, groups=2), (2, 4, 5, 4), (6, 2, 3, 2), (6,)),
+    "conv2d depthwise": (lambda *xs: F.conv2d(*xs, pad=2, dilation=2, groups=3), IMAGES, (3, 1, 3, 3)),
     "deconv2d": (lambda *xs: F.deconv2d(*xs, stride=2, pad=1, outsize=(6, 7)), (2, 3, 3, 4), (3, 2, 3, 3), (2,)),
     "deconv2d winograd": (F.deconv2d, (1, 2, 3, 4), (2, 8, 3, 3)),
     "im2col": (lambda x: F.im2col(x, (3, 2), 2, 1), IMAGES),
@@ -97,6 +114,8 @@ CASES = {
     "average_pooling": (lambda x: F.average_pooling(x, (3, 2), 2, 1), IMAGES),
     "roi_pooling": (lambda x: F.roi_pooling(x, [[1, 0, 0, 12, 10], [0, 2, 3, 4, 9]], (2, 3), 0.5), IMAGES),
     "upsample": (lambda x: F.upsample(x, (2, 3)), IMAGES),
+    "resize": (lambda x: F.resize(x, (4, 9)), IMAGES),
+    "resize bicubic": (lambda x: F.resize(x, scale=1.5, mode="bicubic"), (1, 2, 3, 4)),
     "channel_affine": (F.channel_affine, IMAGES, (3,), (3,)),
     "norm_as_affine": (lambda g, b, m, v: F.concat(F.norm_as_affine(g, b, m, positive(v), 1e-5), 0), *[(3,)] * 4),
     "batch_norm": (batch_norm, IMAGES, (3,), (3,)),

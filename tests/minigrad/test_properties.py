@@ -8,7 +8,7 @@ import pytest
 
 import minigrad.functions as F
 from minigrad import Variable, backend, test_mode
-from minigrad.kernels import cpu, cuda, im2col, plain
+from minigrad.kernels import cpu, cuda, im2col, plain, tokens
 from minigrad.kernels.cpu import channels, columns, pool, sums, winograd
 from minigrad.kernels.windows import Window
 from tests.helpers import relative_error
@@ -76,6 +76,7 @@ class Draw:
 # Each case takes a Draw and PyTorch, and gives our function, PyTorch's, and their inputs.
 ELEMENTWISE = {  # PyTorch's name; the range of the inputs; further arguments
     **{name: (name, (-3, 3)) for name in ("exp", "sin", "cos", "abs", "relu", "sigmoid", "tanh", "softplus")},
+    **{name: (name, (-3, 3)) for name in ("gelu", "silu")},
     "log": ("log", (0.5, 3)),
     "sqrt": ("sqrt", (0.5, 3)),
     "pow": ("pow", (0.5, 3), -1.5),
@@ -157,11 +158,45 @@ def _(name, draw, torch):
     return getattr(F, name), lambda a, b, bias=0: a @ b + bias, [draw.array(shape) for shape in shapes]
 
 
+@case("attention", "layer_norm")
+def _(name, draw, torch):
+    T, stack, queries, (keys, depth, width) = torch.nn.functional, draw.shape(2), draw.length(), draw.shape(3, least=1)
+    if name == "layer_norm":
+        arrays = [draw.array((*draw.shape(), depth)), draw.array((depth,)), draw.array((depth,))]
+        return lambda *xs: F.layer_norm(*xs, eps=0.5), lambda x, *xs: T.layer_norm(x, (depth,), *xs, eps=0.5), arrays
+    sizes = [(queries, depth), (keys, depth), (keys, width)]
+    shapes = [(*draw.broadcasting_to(stack), *size) for size in sizes] + [draw.broadcasting_to((queries, keys))]
+
+    def theirs(q, k, v, bias):
+        return (q @ k.mT / depth**0.5 + bias).softmax(-1) @ v
+
+    arrays = [draw.array(shape, -1, 1) for shape in shapes]
+    return lambda *xs: F.attention(*xs[:3], xs[3] / 1), theirs, arrays
+
+
+@case("where", "stack", "split", "pad", "var", "reshape_like", "resize")
+def _(name, draw, torch):
+    T, axis = torch.nn.functional, draw.one_of(0, 1, -1)
+    shape = (draw.length(), *draw.shape(3, least=1)) if name == "resize" else draw.shape(4, least=name == "var")
+    mask, size, widths = draw.rng.random(draw.broadcasting_to(shape)) < 0.5, draw.pair(1, 9), draw.pair(0, 2)
+    ours, theirs = {
+        "where": (lambda x: F.where(mask, x, x * 2), lambda x: x.where(torch.tensor(mask), x * 2)),
+        "stack": (lambda x: F.stack([x, x * 2], axis), lambda x: torch.stack([x, x * 2], axis)),
+        "split": (lambda x: F.split(x, widths, axis)[1], lambda x: x.tensor_split(widths, axis)[1]),
+        "pad": (lambda x: F.pad(x, widths), lambda x: T.pad(x, widths * 4)),
+        "var": (lambda x: F.var(x, axis), lambda x: x.var(axis, correction=0)),
+        "reshape_like": (lambda x: F.reshape_like(x, x.T), lambda x: x.reshape(shape[::-1])),
+        "resize": (lambda x: F.resize(x, size), lambda x: T.interpolate(x, size, mode="bilinear")),
+    }[name]
+    return ours, theirs, [draw.array(shape)]
+
+
 @case("conv2d")
 def _(name, draw, torch):
-    window, images, filters, _ = draw.convolution()
-    arrays = [draw.array(shape) for shape in (images, filters, filters[:1])]
-    return lambda *xs: F.conv2d(*xs, *window[1:]), lambda *xs: torch.conv2d(*xs, *window[1:]), arrays
+    (window, images, filters, _), groups = draw.convolution(), draw.one_of(1, 1, 1, 2, 3)
+    shapes = (images[0], images[1] * groups, *images[2:]), (filters[0] * groups, *filters[1:]), (filters[0] * groups,)
+    options, arrays = (*window[1:], groups), [draw.array(shape) for shape in shapes]
+    return lambda *xs: F.conv2d(*xs, *options), lambda *xs: torch.conv2d(*xs, *options), arrays
 
 
 @case("deconv2d")
@@ -339,7 +374,22 @@ def reductions(draw):
     return [total, *[((channels, cuda.channels), plain, *call) for call in calls.items()]]
 
 
-@pytest.mark.parametrize("family", [convolutions, poolings, reductions])
+def transformers(draw):
+    stack, (queries, keys, depth, width) = draw.shape(draw.one_of(1, 2)), draw.shape(4)
+    sizes = (queries, depth), (keys, depth), (keys, width), (queries, keys)
+    q, k, v, bias = (draw.array((*stack, *size)) for size in sizes)
+    weights = draw.array((*draw.broadcasting_to(stack), depth, width))
+    calls = {
+        "matmul": (q, weights, draw.array(draw.broadcasting_to((queries, width)))),
+        "attention": (q, k, v, draw.one_of(None, bias)),
+        "layer_norm": (q, draw.array((depth,)), draw.array((depth,)), 0.1),
+        "normal_cdf": (q,),
+        "gelu": (q,),
+    }
+    return [((cpu.tokens, tokens), tokens, *call) for call in calls.items()]  # a GPU runs the plain one
+
+
+@pytest.mark.parametrize("family", [convolutions, poolings, reductions, transformers])
 def test_a_fast_kernel_gives_what_the_plain_one_does(family, move):
     on_gpu = move is backend.to_gpu
     for seed in range(12 if on_gpu else 120):

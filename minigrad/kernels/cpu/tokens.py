@@ -1,0 +1,124 @@
+"""A transformer's work in blocks that stay in a core's cache, on all threads. The signatures are the plain kernel's."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad.kernels import tokens
+from minigrad.kernels.cpu import memory, threads
+from minigrad.kernels.elementwise import CHUNK, PIECE, empty, evaluate, memory_order
+
+WORTH_A_THREAD = 1 << 21  # multiplications
+SCORES = 1 << 18  # in one block of attention
+SAFE_TOTALS = 1e-15, 1e25  # of a row of exponentials; between these, none has overflowed and none that matters is lost
+# Φ(x) ≈ (1 + tanh u) / 2, where u = x · (a·x² + b + c / (x² + d + e / (x² + f))). These a to f are a minimax fit,
+# within 6e-8 of Φ, which is float32's own rounding. NumPy's tanh is many times as fast as SciPy's erf.
+FIT = 0.018138642, 1.1832758, -2.66582667, -23.6062093, 1383.41843, 45.3231834
+
+
+def matmul(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
+    """BLAS's own threads spin for a while after each product, on the cores that ours need next. So ours share it."""
+    if bias is not None and bias.shape != b.shape[-1:]:
+        return tokens.matmul(a, b, bias)
+    if b.ndim == 2:  # all tokens meet the same weights, so together they are one tall matrix
+        y = memory.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
+        a, out = a.reshape(-1, a.shape[-1]), y.reshape(-1, y.shape[-1])
+    else:
+        y = out = memory.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
+
+    def work(block: tuple[slice, slice]) -> None:
+        rows, columns = block
+        part = np.matmul(a[..., rows, :], b[..., columns], out=out[..., rows, columns])
+        if bias is not None:
+            part += bias[columns]
+
+    # Each thread copies all of the matrix that is not cut, so the larger one is cut.
+    (rows, columns), whole = out.shape[-2:], slice(None)
+    workers = min(threads.count(), 1 + y.size * a.shape[-1] // WORTH_A_THREAD)
+    parts = threads.split(max(rows, columns), max(rows, columns), workers)
+    threads.run(work, [(part, whole) if rows >= columns else (whole, part) for part in parts])
+    return y
+
+
+def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
+    (*leading, heads, length, depth), keys = q.shape, k.shape[-2]
+    # A token's heads lie side by side in memory, so that joining them afterwards needs no copy.
+    y = memory.empty((*leading, length, heads, v.shape[-1]), q.dtype).swapaxes(-2, -3)
+    ones = np.ones((keys, 1), q.dtype)
+
+    def work(block: tuple[Any, ...]) -> None:
+        queries, these_heads = q[block] / math.sqrt(depth), block[:-1]
+        weights = memory.scratch("weights", (*queries.shape[:-1], keys), q.dtype)
+        # Softmax subtracts each row's largest score only to keep exp in range, which it nearly always is anyway.
+        for careful in (False, True):
+            np.matmul(queries, k[these_heads].mT, out=weights)
+            if bias is not None:
+                weights += bias[block]
+            if careful:
+                weights -= weights.max(axis=-1, keepdims=True)
+            with np.errstate(over="ignore", invalid="ignore"):
+                totals = np.exp(weights, out=weights) @ ones
+            if SAFE_TOTALS[0] < totals.min() and totals.max() < SAFE_TOTALS[1]:
+                break
+        np.divide(weights @ v[these_heads], totals, out=y[block])
+
+    some_heads = threads.split(heads, SCORES // (length * keys), threads.count())
+    some_queries = threads.split(length, SCORES // keys)
+    threads.run(work, list(itertools.product(*map(range, leading), some_heads, some_queries)))
+    return y
+
+
+def layer_norm(x: np.ndarray, gamma: np.ndarray, beta: np.ndarray, eps: float) -> np.ndarray:
+    rows = x.reshape(-1, x.shape[-1])
+    y, averaging = memory.empty(rows.shape, x.dtype), np.full((len(gamma), 1), 1 / len(gamma), x.dtype)
+
+    def work(some: slice) -> None:
+        out = np.subtract(rows[some], rows[some] @ averaging, out=y[some])
+        out *= (np.vecdot(out, out)[:, None] / len(gamma) + eps) ** -0.5
+        out *= gamma
+        out += beta
+
+    threads.run(work, threads.split(len(rows), PIECE // len(gamma), threads.count()))
+    return y.reshape(x.shape)
+
+
+def normal_cdf(x: np.ndarray) -> np.ndarray:
+    return _in_chunks(_fitted_cdf, x) if x.dtype == np.float32 else evaluate(tokens.normal_cdf, x)
+
+
+def gelu(x: np.ndarray) -> np.ndarray:
+    if x.dtype != np.float32:
+        return evaluate(tokens.gelu, x)
+    return _in_chunks(lambda x, out: np.multiply(_fitted_cdf(x, out), x, out=out), x)
+
+
+def _in_chunks(work: Callable[[np.ndarray, np.ndarray], object], x: np.ndarray) -> np.ndarray:
+    """With as many passes as these, an array is worth sharing out long before `elementwise.apply` would."""
+    order = memory_order(x)
+    y = empty(x.shape, x, order)
+    source, target = x.transpose(order).ravel(), y.transpose(order).ravel()
+    threads.run(lambda chunk: work(source[chunk], target[chunk]), threads.split(x.size, CHUNK, threads.count()))
+    return y
+
+
+@np.errstate(over="ignore")  # x² may overflow to ∞, which rightly gives 0 or 1
+def _fitted_cdf(x: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`FIT`'s formula, from the inside out, in place."""
+    a, b, c, d, e, f = FIT
+    square = x * x
+    u = np.add(square, f, out=out)
+    np.divide(e, u, out=u)
+    u += square
+    u += d
+    np.divide(c, u, out=u)
+    u += b
+    square *= a
+    u += square
+    u *= x
+    np.tanh(u, out=u)
+    u += 1
+    u *= 0.5
+    return u
