@@ -22,6 +22,7 @@ BACKBONES = {
     "resnet18": "detection.backbones.resnet:ResNet18",
     "resnet50": "detection.backbones.resnet:ResNet50",
     "vgg16": "detection.backbones.vgg:VGG16Features",
+    "dinov2-small": "detection.backbones.dinov2:DINOv2Small",
     "darknet": "detection.backbones.darknet:Darknet",
 }
 

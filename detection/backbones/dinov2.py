@@ -1,0 +1,118 @@
+"""DINOv2 (Oquab et al., 2023): a vision transformer that learned from 142 million photos without labels.
+
+The picture is cut into patches of 14 px, and each becomes a token. In twelve blocks the tokens look at each other, so
+every one of them ends up knowing the whole picture. Laid out as the patches were, they are a feature map.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import minigrad.functions as F
+import minigrad.layers as L
+from detection.backbones.backbone import Backbone, halve
+from minigrad import Layer, Parameter, Variable, pretrained
+
+PATCH, STRIDE = 14, 16  # the picture is shrunk by 14/16, so that a token stands for 16 px, as detectors expect
+EPS = 1e-6
+
+
+class Block(Layer):
+    """Attention moves knowledge between tokens, and two dense layers work on each. Both add a scaled correction."""
+
+    def __init__(self, width: int, heads: int, rng: np.random.Generator | None) -> None:
+        self.norm1, self.attention = L.LayerNorm(width, EPS), L.MultiHeadAttention(width, heads, rng)
+        self.norm2, self.fc1, self.fc2 = L.LayerNorm(width, EPS), L.Linear(4 * width, rng=rng), L.Linear(width, rng=rng)
+        self.scale1, self.scale2 = (Parameter(np.ones(width, np.float32), name) for name in ("scale1", "scale2"))
+
+    def forward(self, x: Variable) -> Variable:
+        y = self.norm1(x)
+        x = x + self.scale1 * self.attention(y, y, y)
+        return x + self.scale2 * self.fc2(F.gelu(self.fc1(self.norm2(x))))
+
+
+class Embedding(Layer):
+    """What makes patches into tokens: what each shows, plus a learned vector for where it is."""
+
+    def __init__(self, width: int, side: int, rng: np.random.Generator | None) -> None:
+        self.patches = L.Conv2d(width, PATCH, stride=PATCH, rng=rng)
+        positions = (rng or np.random).standard_normal((1, width, side, side)) * 0.02
+        self.positions = Parameter(positions.astype(np.float32), "positions")
+        self.class_token = Parameter(np.zeros((1, 1, width), np.float32), "class_token")
+
+    def forward(self, images: Any) -> tuple[Variable, Variable]:
+        """Tokens (N, 1 + rows · columns, width), and the grid of patches (N, rows, columns, width).
+
+        The first token belongs to no patch. It comes to describe the picture as a whole.
+        """
+        x = self.patches(images)
+        grid = (x + F.resize(self.positions, x, mode="bicubic")).transpose(0, 2, 3, 1)
+        tokens = grid.reshape(len(grid), -1, grid.shape[3])
+        for_each_picture = 0 * tokens[:, :1] + self.class_token
+        return F.concat([for_each_picture, tokens], axis=1), grid
+
+
+class DINOv2Small(Backbone):
+    """A transformer has one stride throughout, so the maps are block 8's enlarged, block 12's, and that one pooled."""
+
+    name, repository = "dinov2-small", "facebook/dinov2-small"
+    width, heads, depth, side = 384, 6, 12, 37  # its positions were learned on 37×37 patches
+    channels = (width, width, width)
+
+    def build(self, rng: np.random.Generator | None) -> None:
+        self.embedding = Embedding(self.width, self.side, rng)
+        self.blocks = [Block(self.width, self.heads, rng) for _ in range(self.depth)]
+        self.norm = L.LayerNorm(self.width, EPS)
+
+    def tokens(self, images: Any) -> Variable:
+        """The network as it was published: images (N, 3, H, W) to (N, 1 + (H // 14) · (W // 14), width)."""
+        x, _ = self.embedding(images)
+        for block in self.blocks:
+            x = block(x)
+        return self.norm(x)
+
+    def forward(self, images: Any) -> list[Variable]:
+        height, width = images.shape[2:]
+        if height % STRIDE or width % STRIDE:  # a last, partial cell counts, as it does in the other backbones
+            images = F.pad(images, {2: (0, -height % STRIDE), 3: (0, -width % STRIDE)})
+        (x, grid), maps = self.embedding(F.resize(images, scale=PATCH / STRIDE)), []
+        for number, block in enumerate(self.blocks, 1):
+            x = block(x)
+            if number in (self.depth * 2 // 3, self.depth):
+                maps.append(F.reshape_like(self.norm(x)[:, 1:], grid).transpose(0, 3, 1, 2))
+        fine = F.resize(maps[0], scale=2)
+        if height % STRIDE or width % STRIDE:
+            fine = fine[:, :, : -(-height // 8), : -(-width // 8)]
+        return [fine, maps[1], halve(maps[1])]
+
+    def freeze_stages(self, count: int) -> None:
+        """All of it. Its features serve as they are, and the learning rates that suit a ResNet would spoil them."""
+        self.freeze()
+
+    @classmethod
+    def weights_file(cls) -> Path:
+        return pretrained.fetch(cls.name, cls.repository, cls.convert)
+
+    @classmethod
+    def convert(cls, source: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The published arrays under our names. The class token's position never changes, so it is added here."""
+        positions = source["embeddings.position_embeddings"]
+        arrays = {
+            "embedding/patches/W": source["embeddings.patch_embeddings.projection.weight"],
+            "embedding/patches/b": source["embeddings.patch_embeddings.projection.bias"],
+            "embedding/positions": positions[:, 1:].reshape(1, cls.side, cls.side, -1).transpose(0, 3, 1, 2),
+            "embedding/class_token": source["embeddings.cls_token"] + positions[:, :1],
+        }
+        in_a_block = {f"attention/{name}": f"attention.attention.{name}" for name in ("query", "key", "value")}
+        in_a_block |= {"attention/out": "attention.output.dense", "fc1": "mlp.fc1", "fc2": "mlp.fc2"}
+        in_a_block |= {"norm1": "norm1", "norm2": "norm2"}
+        layers = {"norm": "layernorm"}
+        for number in range(cls.depth):
+            ours, theirs = f"blocks/{number}", f"encoder.layer.{number}"
+            layers |= {f"{ours}/{name}": f"{theirs}.{their_name}" for name, their_name in in_a_block.items()}
+            arrays |= {f"{ours}/scale{i}": source[f"{theirs}.layer_scale{i}.lambda1"] for i in (1, 2)}
+        for ours, theirs in layers.items():
+            weight, bias = ("gamma", "beta") if "norm" in ours else ("W", "b")
+            arrays |= {f"{ours}/{weight}": source[f"{theirs}.weight"].T, f"{ours}/{bias}": source[f"{theirs}.bias"]}
+        return arrays
