@@ -19,17 +19,16 @@ EPS = 1e-6
 
 
 class Block(Layer):
-    """Attention moves knowledge between tokens, and two dense layers work on each. Both add a scaled correction."""
+    """Attention moves knowledge between tokens, and two dense layers work on each. Both add a correction."""
 
     def __init__(self, width: int, heads: int, rng: np.random.Generator | None) -> None:
         self.norm1, self.attention = L.LayerNorm(width, EPS), L.MultiHeadAttention(width, heads, rng)
         self.norm2, self.fc1, self.fc2 = L.LayerNorm(width, EPS), L.Linear(4 * width, rng=rng), L.Linear(width, rng=rng)
-        self.scale1, self.scale2 = (Parameter(np.ones(width, np.float32), name) for name in ("scale1", "scale2"))
 
     def forward(self, x: Variable) -> Variable:
         y = self.norm1(x)
-        x = x + self.scale1 * self.attention(y, y, y)
-        return x + self.scale2 * self.fc2(F.gelu(self.fc1(self.norm2(x))))
+        x = x + self.attention(y, y, y)
+        return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
 
 
 class Embedding(Layer):
@@ -96,7 +95,11 @@ class DINOv2Small(Backbone):
 
     @classmethod
     def convert(cls, source: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The published arrays under our names. The class token's position never changes, so it is added here."""
+        """The published arrays under our names.
+
+        Two steps are done here once and for all: the class token gets its position, and the scale of each correction
+        (LayerScale) goes into the weights of the layer that makes it.
+        """
         positions = source["embeddings.position_embeddings"]
         arrays = {
             "embedding/patches/W": source["embeddings.patch_embeddings.projection.weight"],
@@ -107,12 +110,14 @@ class DINOv2Small(Backbone):
         in_a_block = {f"attention/{name}": f"attention.attention.{name}" for name in ("query", "key", "value")}
         in_a_block |= {"attention/out": "attention.output.dense", "fc1": "mlp.fc1", "fc2": "mlp.fc2"}
         in_a_block |= {"norm1": "norm1", "norm2": "norm2"}
-        layers = {"norm": "layernorm"}
+        layers, scales = {"norm": "layernorm"}, {}
         for number in range(cls.depth):
             ours, theirs = f"blocks/{number}", f"encoder.layer.{number}"
             layers |= {f"{ours}/{name}": f"{theirs}.{their_name}" for name, their_name in in_a_block.items()}
-            arrays |= {f"{ours}/scale{i}": source[f"{theirs}.layer_scale{i}.lambda1"] for i in (1, 2)}
+            scales[f"{ours}/attention/out"] = source[f"{theirs}.layer_scale1.lambda1"]
+            scales[f"{ours}/fc2"] = source[f"{theirs}.layer_scale2.lambda1"]
         for ours, theirs in layers.items():
             weight, bias = ("gamma", "beta") if "norm" in ours else ("W", "b")
-            arrays |= {f"{ours}/{weight}": source[f"{theirs}.weight"].T, f"{ours}/{bias}": source[f"{theirs}.bias"]}
+            arrays[f"{ours}/{weight}"] = source[f"{theirs}.weight"].T * scales.get(ours, 1)
+            arrays[f"{ours}/{bias}"] = source[f"{theirs}.bias"] * scales.get(ours, 1)
         return arrays

@@ -58,8 +58,9 @@ def test_maps_have_the_sizes_that_resnets_have(size, rng, move):
 
 def test_each_cell_lies_over_its_own_pixels(rng):
     backbone, images = Little(rng), picture(70, 100)
+    backbone(images)
     for block in backbone.blocks:
-        block.scale1.data[:] = 0  # with no attention, a token knows only its patch
+        block.attention.out.W.data[:] = 0  # with no attention, a token knows only its patch
     changed = images.copy()
     changed[..., 48:64, 80:96] = 0
     fine, middle, _ = (abs(a.data - b.data)[0].max(0) > 1e-5 for a, b in zip(backbone(images), backbone(changed)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.kernels import tokens
 from minigrad.kernels.cpu import memory, threads
-from minigrad.kernels.elementwise import CHUNK, PIECE, empty, evaluate, memory_order
+from minigrad.kernels.elementwise import CHUNK, empty, evaluate, memory_order, share
 
 WORTH_A_THREAD = 1 << 21  # multiplications
 SCORES = 1 << 18  # in one block of attention
@@ -44,44 +44,42 @@ def matmul(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.n
 
 
 def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    (*leading, heads, length, depth), keys = q.shape, k.shape[-2]
+    *leading, heads, length, depth = q.shape
     # A token's heads lie side by side in memory, so that joining them afterwards needs no copy.
     y = memory.empty((*leading, length, heads, v.shape[-1]), q.dtype).swapaxes(-2, -3)
-    ones = np.ones((keys, 1), q.dtype)
+    ones = np.ones((k.shape[-2], 1), q.dtype)
 
     def work(block: tuple[Any, ...]) -> None:
-        queries, these_heads = q[block] / math.sqrt(depth), block[:-1]
-        weights = memory.scratch("weights", (*queries.shape[:-1], keys), q.dtype)
-        # Softmax subtracts each row's largest score only to keep exp in range, which it nearly always is anyway.
-        for careful in (False, True):
-            np.matmul(queries, k[these_heads].mT, out=weights)
-            if bias is not None:
-                weights += bias[block]
-            if careful:
-                weights -= weights.max(axis=-1, keepdims=True)
-            with np.errstate(over="ignore", invalid="ignore"):
-                totals = np.exp(weights, out=weights) @ ones
-            if SAFE_TOTALS[0] < totals.min() and totals.max() < SAFE_TOTALS[1]:
-                break
-        np.divide(weights @ v[these_heads], totals, out=y[block])
+        queries, keys, values, out = q[block], k[block[:-1]], v[block[:-1]], y[block]
+        weights = memory.scratch("weights", (*queries.shape[:-1], len(ones)), q.dtype)
+        np.matmul(queries / math.sqrt(depth), keys.mT, out=weights)
+        if bias is not None:
+            weights += bias[block]
+        # Softmax subtracts a row's largest score only to keep exp in range. The few rows that need it are done again.
+        with np.errstate(all="ignore"):
+            totals = np.exp(weights, out=weights) @ ones
+            np.divide(weights @ values, totals, out=out)
+        if (again := ~((SAFE_TOTALS[0] < totals) & (totals < SAFE_TOTALS[1])).all(axis=(0, 2))).any():
+            its_bias = None if bias is None else bias[block][:, again]
+            out[:, again] = tokens.attention(queries[:, again], keys, values, its_bias)
 
-    some_heads = threads.split(heads, SCORES // (length * keys), threads.count())
-    some_queries = threads.split(length, SCORES // keys)
+    some_heads = threads.split(heads, SCORES // (length * len(ones)), threads.count())
+    some_queries = threads.split(length, SCORES // len(ones))
     threads.run(work, list(itertools.product(*map(range, leading), some_heads, some_queries)))
     return y
 
 
 def layer_norm(x: np.ndarray, gamma: np.ndarray, beta: np.ndarray, eps: float) -> np.ndarray:
     rows = x.reshape(-1, x.shape[-1])
-    y, averaging = memory.empty(rows.shape, x.dtype), np.full((len(gamma), 1), 1 / len(gamma), x.dtype)
+    y, averaging = memory.empty(rows.shape, x.dtype), np.full(len(gamma), 1 / len(gamma), x.dtype)
 
     def work(some: slice) -> None:
-        out = np.subtract(rows[some], rows[some] @ averaging, out=y[some])
+        out = np.subtract(rows[some], np.vecdot(rows[some], averaging)[:, None], out=y[some])
         out *= (np.vecdot(out, out)[:, None] / len(gamma) + eps) ** -0.5
         out *= gamma
         out += beta
 
-    threads.run(work, threads.split(len(rows), PIECE // len(gamma), threads.count()))
+    share(work, len(rows), rows)
     return y.reshape(x.shape)
 
 
