@@ -11,7 +11,7 @@ from PIL import Image
 from detection import InputError, cli, draw, report
 from detection.boxes import Boxes
 from detection.data import Record
-from detection.training.progress import read_and_report
+from detection.training.reading import read_and_report
 from tests.detection.data.samples import CAR, exif, make, photo, read, voc, voc_object
 
 

@@ -10,7 +10,8 @@ from PIL import Image
 
 from detection import Boxes, cli
 from detection.draw import class_colour
-from detection.models import Detector, checkpoint, model_named
+from detection.models import Detector, model_named
+from detection.training import checkpoint
 
 av = pytest.importorskip("av", reason="needs the video extra")
 
