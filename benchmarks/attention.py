@@ -8,6 +8,7 @@ A ratio is PyTorch's time over ours, the median of alternating rounds. The exit 
 import argparse
 import sys
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -16,6 +17,7 @@ import torch
 import transformers
 from speed import duration
 
+import detection
 from detection.backbones import make_backbone
 from detection.data.scenes import draw_scene
 from minigrad import no_grad, pretrained, test_mode
@@ -29,7 +31,18 @@ def dinov2():
     return lambda x: ours.tokens(x).data, lambda x: theirs(torch.from_numpy(x)).last_hidden_state
 
 
-NETWORKS = {"dinov2": (dinov2, [(224, 224), (392, 392), (518, 518)])}  # with the width and height of each picture
+def detr():
+    sys.path.append(str(Path(__file__).parent.parent))
+    from tests.detection.models.test_detr import published_detr
+
+    ours, theirs = detection.load("coco", "cpu"), published_detr(transformers).to(memory_format=torch.channels_last)
+    return lambda x: ours(x).boxes.data[:, -1], lambda x: theirs(torch.from_numpy(x)).pred_boxes
+
+
+NETWORKS = {  # with the width and height of each picture
+    "dinov2": (dinov2, [(224, 224), (392, 392), (518, 518)]),
+    "detr": (detr, [(512, 384), (640, 480)]),
+}
 
 
 def main():
@@ -39,6 +52,7 @@ def main():
     options, failed = parser.parse_args(), False
     torch.set_num_threads(threads.count())
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     print("| Forward pass | minigrad | PyTorch | Ratio |\n| --- | ---: | ---: | ---: |")
     for name in options.networks or NETWORKS:
         make, sizes = NETWORKS[name]
