@@ -45,7 +45,7 @@ def _traced(detector: Detector) -> Any:
     mean, deviation = (move(values[:, None, None]) for values in (pretrained.MEAN, pretrained.DEVIATION))
 
     def detect(images: Variable) -> tuple[Variable, Variable]:
-        images = images if detector.stretches else Padding()(images)
+        images = images if detector.stretches or detector.size_step == 1 else Padding()(images)
         return detector.candidates(detector((images - mean) / deviation))
 
     side = detector.size if detector.stretches else 2 * STRIDE

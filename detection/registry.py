@@ -17,6 +17,7 @@ MODELS = {
     "rcnn": "detection.models.rcnn.rcnn:RCNN",
     "fast-rcnn": "detection.models.rcnn.fast_rcnn:FastRCNN",
     "faster-rcnn": "detection.models.rcnn.faster_rcnn:FasterRCNN",
+    "detr": "detection.models.detr:DETR",
 }
 BACKBONES = {
     "resnet18": "detection.backbones.resnet:ResNet18",
@@ -25,6 +26,7 @@ BACKBONES = {
     "dinov2-small": "detection.backbones.dinov2:DINOv2Small",
     "darknet": "detection.backbones.darknet:Darknet",
 }
+COCO, COCO_WEIGHTS = "coco", "detr-resnet50"  # the checkpoint that needs no training, and the name of its file
 
 
 def look_up(table: dict[str, str], name: str, what: str) -> Any:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def weights_folder() -> Path:
     return platformdirs.user_cache_path("minigrad", appauthor=False) / "weights"
 
 
-def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays]) -> Path:
+def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays], **notes: Any) -> Path:
     """The HDF5 file of this name. If there is none yet, it is made from the repository's arrays by `convert`.
 
     With no network, the user can fetch them elsewhere and put them in the same folder as NAME.safetensors.
@@ -56,7 +57,8 @@ def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays]) -> Pa
     except (SafetensorError, KeyError, TypeError) as error:
         raise WeightsError(f"{source} is damaged or is not {repository} ({error!r}): delete it") from error
     revision = "unknown" if source == by_hand else source.parent.name
-    serializers.save_arrays(path, arrays, {"source": f"https://huggingface.co/{repository}", "revision": revision})
+    notes |= {"source": f"https://huggingface.co/{repository}", "revision": revision}
+    serializers.save_arrays(path, arrays, notes)
     return path
 
 

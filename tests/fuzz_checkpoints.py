@@ -109,7 +109,7 @@ def weights_in(run):
 
 
 def main(options, folder):
-    all_tiny().start()
+    all_tiny()
     pictures.draw_batch = lambda *_: None
     pictures.draw_results = lambda *_: None
     warnings.simplefilter("ignore", RuntimeWarning)

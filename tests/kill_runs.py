@@ -64,7 +64,7 @@ def fill_disk(new_run, run, times=5):
 
 
 def main(options, folder):
-    all_tiny().start()
+    all_tiny()
     trainer.SAVE_EVERY, trainer.SAVING_SHARE = 0, 1e9
     new_run = [write_scenes(folder / "data", 10, 4), "--size", 64, "--batch", 4, "--epochs", 60, "--device", "cpu"]
     began = time.monotonic()

@@ -64,7 +64,7 @@ class ResNet(Backbone):
         return pretrained.fetch(cls.name, cls.repository, cls.convert)
 
     @classmethod
-    def convert(cls, source: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def convert(cls, source: dict[str, np.ndarray], classifier: bool = True) -> dict[str, np.ndarray]:
         """timm's arrays under our names."""
         pairs = {"stem": ("conv1", "bn1")}  # our ConvNorm, and their convolution and norm
         for group, blocks in enumerate(cls().groups):
@@ -75,7 +75,7 @@ class ResNet(Backbone):
                 if block.shortcut:
                     pairs[f"{ours}/shortcut"] = (f"{theirs}.downsample.0", f"{theirs}.downsample.1")
         norm_names = {"gamma": "weight", "beta": "bias", "avg_mean": "running_mean", "avg_var": "running_var"}
-        arrays = {"fc/W": source["fc.weight"].T, "fc/b": source["fc.bias"]}
+        arrays = {"fc/W": source["fc.weight"].T, "fc/b": source["fc.bias"]} if classifier else {}
         for ours, (conv, norm) in pairs.items():
             arrays[f"{ours}/conv/W"] = source[f"{conv}.weight"]
             arrays |= {f"{ours}/norm/{name}": source[f"{norm}.{theirs}"] for name, theirs in norm_names.items()}

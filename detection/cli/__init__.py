@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from detection.errors import one_line_errors
-from detection.registry import BACKBONES
+from detection.registry import BACKBONES, COCO_WEIGHTS
 from detection.settings import DEVICES, Settings
 
 DATA_HELP = "a folder of photos with Pascal VOC, YOLO or COCO labels; the format is recognised"
 GETTING_STARTED = """to get started:
+  minidet predict coco photo.jpg                  find everyday objects, with no training
   minidet check photos/                           see that the labels are read as you meant them
   minidet train photos/ --minutes 5               train, and write runs/train
   minidet train --resume runs/train               go on after Ctrl-C or a crash
@@ -36,7 +37,7 @@ def add_run_options(parser: argparse.ArgumentParser, default_length: str) -> Non
 
 
 def add_checkpoint(parser: argparse.ArgumentParser, device: bool = True) -> None:
-    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a run's best.h5 or last.h5")
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a run's best.h5 or last.h5, or coco (80 classes)")
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="the detector's code, if it is your own")
     parser.set_defaults(device="cpu")
     if device:
@@ -93,8 +94,8 @@ def make_parser() -> argparse.ArgumentParser:
     add_checkpoint(export, device=False)
     export.add_argument("--out", metavar="FILE", required=True, help="such as model.onnx")
 
-    weights = command("weights", "download and convert a backbone's pretrained weights, and print the file's path")
-    weights.add_argument("name", choices=BACKBONES)
+    weights = command("weights", "download and convert pretrained weights, and print the file's path")
+    weights.add_argument("name", choices=[*BACKBONES, COCO_WEIGHTS])
     weights.add_argument("--from", dest="source", metavar="FILE", help="vgg16: convert Keras' .h5 or DeZero's .npz")
     return parser
 

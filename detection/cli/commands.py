@@ -14,7 +14,8 @@ from detection.cli.predict import predict, unused_name
 from detection.data import Dataset, Problem, read_dataset, write_dataset
 from detection.errors import InputError, OptionError
 from detection.export import export_onnx
-from detection.models import Detector
+from detection.models import Detector, coco
+from detection.registry import COCO_WEIGHTS
 
 
 def train(**options: Any) -> int:
@@ -71,6 +72,9 @@ def export(detector: Detector, out: str) -> int:
 def weights(name: str, source: str | None) -> int:
     if source and name != "vgg16":
         raise OptionError(f"--from converts files of vgg16, not of {name}")
+    if name == COCO_WEIGHTS:
+        print(coco.weights_file())
+        return 0
     if not (backbone := make_backbone(name)).is_pretrained:
         raise OptionError(f"{name} has no pretrained weights")
     print(import_vgg16(Path(source)) if source else backbone.weights_file())

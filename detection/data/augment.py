@@ -4,7 +4,7 @@ Each function takes a Sample and a random generator, and gives a new Sample. Box
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -21,6 +21,7 @@ class Sample(NamedTuple):
     image: Image.Image
     boxes: Boxes
     proposals: Boxes | None = None  # regions that may hold an object, for the detectors that are given them
+    features: Any = None  # what the frozen part of a detector made of this very picture, if that was kept
 
     def moved(self, image: Image.Image, scale: ArrayLike, shift: ArrayLike = (0, 0)) -> Sample:
         """This sample on a new picture, to which its points went by (x, y) → (x, y) · scale + shift."""

@@ -16,6 +16,7 @@ from detection.boxes import Boxes, area, xyxy_to_cxcywh
 from detection.data import augment
 from detection.data.records import Record
 from detection.models.cells import CellCentres, cell_centres, flatten_cells, ignored_cells
+from detection.models.coding import iou_and_giou
 from detection.models.detector import Detector, start_near
 from detection.models.recipe import Draw, FineTuning
 from minigrad import Variable, backend, optimizers
@@ -114,24 +115,6 @@ def decode(log_distances: Variable, centres: Variable | np.ndarray) -> Variable:
     """
     distances = (F.exp(F.minimum(log_distances, MAX_LOG_DISTANCE)) - 1) * STRIDE
     return F.concat([centres - distances[..., :2], centres + distances[..., 2:]], axis=-1)
-
-
-def iou_and_giou(boxes: Variable, truth: np.ndarray) -> tuple[Variable, Variable]:
-    """IoU and generalised IoU (P,) of matching rows of (P, 4).
-
-    GIoU = IoU - (hull - union) / hull, where the hull is the smallest box around both (Rezatofighi et al., 2019).
-    """
-
-    def between(low: Variable, high: Variable) -> Variable:
-        sides = F.relu(high - low)
-        return sides[:, 0] * sides[:, 1]
-
-    low, high = boxes[:, :2], boxes[:, 2:]
-    shared = between(F.maximum(low, truth[:, :2]), F.minimum(high, truth[:, 2:]))
-    hull = between(F.minimum(low, truth[:, :2]), F.maximum(high, truth[:, 2:])) + 1e-6
-    union = between(low, high) + area(truth) - shared + 1e-6
-    iou = shared / union
-    return iou, iou - (hull - union) / hull
 
 
 class Positives(NamedTuple):

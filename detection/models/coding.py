@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 import minigrad.functions as F
-from detection.boxes import xyxy_to_cxcywh
+from detection.boxes import area, xyxy_to_cxcywh
 from minigrad import Variable, backend
 
 Weights = tuple[float, float, float, float]
@@ -32,3 +32,21 @@ def decode(offsets: Variable, priors: np.ndarray, weights: Weights = WEIGHTS) ->
     centre = prior[..., :2] + plain[..., :2] * prior[..., 2:]
     half = F.exp(F.minimum(plain[..., 2:], MAX_LOG_SIZE)) * (prior[..., 2:] / 2)
     return F.concat([centre - half, centre + half], axis=-1)
+
+
+def iou_and_giou(boxes: Variable, truth: np.ndarray) -> tuple[Variable, Variable]:
+    """IoU and generalised IoU (...) of boxes (..., 4) with their true boxes, as a loss needs them.
+
+    GIoU = IoU - (hull - union) / hull, where the hull is the smallest box around both (Rezatofighi et al., 2019).
+    """
+
+    def between(low: Variable, high: Variable) -> Variable:
+        sides = F.relu(high - low)
+        return sides[..., 0] * sides[..., 1]
+
+    low, high = boxes[..., :2], boxes[..., 2:]
+    shared = between(F.maximum(low, truth[..., :2]), F.minimum(high, truth[..., 2:]))
+    hull = between(F.minimum(low, truth[..., :2]), F.maximum(high, truth[..., 2:])) + 1e-6
+    union = between(low, high) + area(truth) - shared + 1e-6
+    iou = shared / union
+    return iou, iou - (hull - union) / hull

@@ -68,6 +68,7 @@ class Detector(Model):
     build: Callable[..., None]  # (rng): makes the layers that follow the backbone
     losses: Callable[..., dict[str, Variable]]  # (outputs, true Boxes in the input's pixels): the loss's terms by name
     candidates: Callable[..., tuple[Variable, Variable]]  # (outputs): boxes (N, A, 4) and scores (N, A, classes)
+    encode_images: Callable[..., tuple[Any, ...]]  # the frozen part, only for a recipe that keeps features
 
     def predict(self, source: ImageSource, conf: float | None = None) -> Boxes:
         """The objects in a photo, best first, in its upright pixels. `conf` replaces the saved threshold."""
@@ -145,6 +146,9 @@ class Detector(Model):
 
     def load_pretrained(self) -> None:
         self.backbone.load_pretrained()
+
+    def start_classes(self, earlier: Any) -> None:
+        """Before the weights of an earlier detector are taken: give a start to the classes that it does not know."""
 
     def propose(self, image: Image.Image) -> Boxes | None:
         """Regions of a photo that may hold an object, if this detector needs them beside the pixels."""

@@ -22,7 +22,7 @@ def match(priors: np.ndarray, truth: Boxes, positive: float, negative: float, fo
     so that one which fits none well is still learned. Difficult and crowd boxes are neither objects nor background.
     """
     matches, objects = np.full(len(priors), BACKGROUND), np.flatnonzero(~truth.ignored)
-    matches[_on_ignored(priors, truth, negative)] = IGNORED
+    matches[on_ignored(priors, truth, negative)] = IGNORED
     if len(objects) == 0 or len(priors) == 0:
         return matches
     overlaps = iou(truth.xyxy[objects], priors)  # (objects, A)
@@ -36,7 +36,7 @@ def match(priors: np.ndarray, truth: Boxes, positive: float, negative: float, fo
     return matches
 
 
-def _on_ignored(priors: np.ndarray, truth: Boxes, negative: float) -> np.ndarray:
+def on_ignored(priors: np.ndarray, truth: Boxes, negative: float) -> np.ndarray:
     """A mask (A,) of the priors that overlap a difficult object, or lie mostly within a crowd."""
     on_difficult = iou(truth.xyxy[truth.ignored], priors) >= negative
     in_crowd = intersection(truth.xyxy[truth.crowd], priors) > area(priors) / 2

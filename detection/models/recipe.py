@@ -20,6 +20,7 @@ class Recipe:
     zoom, shift, colour = 0.25, 0.15, 0.3
     mirrors = False  # whether photos are mirrored unasked if there is one class. Several may differ as b and d do
     fills_batches = True  # else an epoch's last batch may be smaller
+    keeps_features = False  # whether all that the model's `encode_images` runs is frozen; see training/views.py
     optimizer: Callable[[Any], optimizers.Optimizer]  # gets a new model ready to train, and makes its optimiser
 
     def sample(self, draw: Draw, rng: Generator, size: int) -> Sample:

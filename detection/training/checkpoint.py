@@ -11,7 +11,8 @@ import numpy as np
 
 from detection.backbones import Neck
 from detection.errors import InputError
-from detection.models import MODELS, Detector, model_named
+from detection.models import MODELS, Detector, coco, model_named
+from detection.registry import COCO
 from minigrad import Parameter, WeightsError, backend, pretrained, serializers
 
 NOTES = {"model": str, "backbone": str, "classes": list, "size": int, "threshold": float, "nms_iou": float}
@@ -60,8 +61,18 @@ def class_for(notes: dict[str, Any], model: str | type | None, path: str | Path)
     return kind
 
 
+def is_coco(path: str | Path) -> bool:
+    """A file of that name comes first. A folder does not, since many a dataset is called so."""
+    return str(path) == COCO and not Path(path).is_file()
+
+
 def load(path: str | Path, device: str = "cpu", model: str | type | None = None) -> Detector:
-    """The detector in a checkpoint, with no network. One of your own needs its `model`: the class, or FILE.py:CLASS."""
+    """The detector in a checkpoint. One of your own needs its `model`: the class, or FILE.py:CLASS.
+
+    "coco" names DETR with COCO's 80 classes, which is downloaded once. No other checkpoint needs the network.
+    """
+    with _naming(path):
+        path = coco.weights_file() if is_coco(path) else path
     notes = read_notes(path)
     kind = class_for(notes, model, path)
     with _naming(path):

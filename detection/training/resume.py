@@ -5,6 +5,7 @@ from copy import replace
 from pathlib import Path
 
 from detection.errors import InputError, OptionError
+from detection.registry import COCO
 from detection.settings import Settings
 from detection.training import checkpoint
 from detection.training.progress import quoted
@@ -20,7 +21,8 @@ def settings_to_resume(run: Path, asked: Settings) -> tuple[Settings, list[str]]
     try:
         config = json.loads(path.read_bytes())
         saved = Settings(**{name: value for name, value in config.items() if name not in ("classes", "own_class")})
-        data, init, classes = run / config["data"], saved.init and run / saved.init, config["classes"]
+        data, init, classes = run / config["data"], saved.init, config["classes"]
+        init = init if init in (None, COCO) else run / str(init)
         if not (isinstance(classes, list) and classes and isinstance(saved.model, str)):
             raise ValueError("it has no model or no classes")
     except (InputError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:

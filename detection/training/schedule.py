@@ -41,6 +41,11 @@ class Schedule:
     def epoch(self) -> int:
         return math.ceil(self.step / self.steps_an_epoch)
 
+    @property
+    def left(self) -> float:
+        """The seconds that a timed run still has."""
+        return self.length - self.elapsed()
+
     def elapsed(self) -> float:
         return time.monotonic() - self.started
 

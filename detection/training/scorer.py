@@ -17,6 +17,7 @@ from detection.training.run_folder import RunFolder
 from detection.training.schedule import Schedule
 from detection.training.state import fingerprint
 from detection.training.validation import BATCH, Validation, validate
+from detection.training.views import Views, validation_views
 
 CHECKS = 20  # the most times that a run is scored
 CHECK_SHARE = 0.04  # of a run that may go to scoring before the end
@@ -41,9 +42,14 @@ class Scorer:
         self.latest: Validation | None = None
         self.best: Figures | None = None  # of best.h5
 
-    def plan(self, schedule: Schedule, batch: int) -> float:
+    def plan(self, schedule: Schedule, batch: int, keeps_features: bool = False) -> float:
         """Settle how often to score, by what it costs. Returns that in seconds, for a timed run."""
-        seconds = self.fit_into(schedule.length) if schedule.minutes else 0
+        seconds = self.fit_into(schedule.left if keeps_features else schedule.length) if schedule.minutes else 0
+        if keeps_features:
+            self.photos = views = validation_views(self.photos, self.model)
+            if seconds:  # the photos that were kept now cost far less
+                probe, kept = Views(views.records[:BATCH], self.model, views.__getitem__, room=0), len(views.cache)
+                seconds = seconds * (1 - kept / len(views)) + kept * self.seconds_a_photo(probe)
         cost = seconds or len(self.photos) * self.model.scoring_cost / batch  # in steps, which no other program sways
         self.checks = min(CHECKS, 1 + int(CHECK_SHARE * schedule.length / cost))
         return seconds
@@ -78,16 +84,15 @@ class Scorer:
     def fit_into(self, run_seconds: float) -> float:
         """Seconds that one scoring will take. If that would eat up a short run, fewer photos are scored."""
         records, size = self.photos.records, self.model.size
-
-        def seconds_a_photo(probe: list[Record]) -> float:
-            start = time.monotonic()
-            validate(self.model, Photos(probe, size))
-            return max(time.monotonic() - start, 1e-6) / len(probe)
-
-        is_slow = seconds_a_photo(records[:1]) > 1  # the first call also draws weights, so it is no measure
-        each = seconds_a_photo(probe := records[: 1 if is_slow else BATCH])
+        is_slow = self.seconds_a_photo(Photos(records[:1], size)) > 1  # the first call also draws weights: no measure
+        each = self.seconds_a_photo(probe := Photos(records[: 1 if is_slow else BATCH], size))
         affordable = max(len(probe), int(MOST_SCORING * run_seconds / each))
         if affordable < len(records):
             say(f"There is time to score only {affordable} of them; `minidet eval` scores all")
             self.photos.records = [records[index] for index in np.linspace(0, len(records) - 1, affordable, dtype=int)]
         return each * len(self.photos)
+
+    def seconds_a_photo(self, probe: Photos) -> float:
+        start = time.monotonic()
+        validate(self.model, probe)
+        return max(time.monotonic() - start, 1e-6) / len(probe)

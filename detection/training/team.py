@@ -45,17 +45,22 @@ class Team:
         """The whole batch's loss, with the other ranks' outputs as constants. The gradients then simply add up.
 
         A mean of the ranks' own losses is not quite that, since a loss may divide by the number of objects in its
-        batch. But it must do for outputs that are not one array.
+        batch. But it must do for outputs that are not arrays with a row for each picture.
         """
         if not self.world:
             return model.losses(outputs, truths)
-        if not isinstance(outputs, Variable):
+        parts = outputs if hasattr(outputs, "_fields") else [outputs]  # a NamedTuple's, or the only one
+        if not all(self.gather(all(isinstance(part, Variable) and len(part) == len(truths) for part in parts))):
             share = len(truths) / sum(self.gather(len(truths)))
             ours = {name: term * share for name, term in model.losses(outputs, truths).items()}
             return {name: term + (sum(self.gather(float(term))) - float(term)) for name, term in ours.items()}
-        parts, all_truths = zip(*self.gather((backend.to_cpu(outputs.data), truths)))
-        whole = [outputs if rank == self.rank else backend.beside(x, outputs.data) for rank, x in enumerate(parts)]
-        return model.losses(F.concat(whole, axis=0), sum(all_truths, []))
+        whole = [self.with_the_others(part) for part in parts]
+        return model.losses(outputs._make(whole) if parts is outputs else whole[0], sum(self.gather(truths), []))
+
+    def with_the_others(self, ours: Variable) -> Variable:
+        """Every rank's rows, of which only ours take a gradient."""
+        each = enumerate(self.gather(backend.to_cpu(ours.data)))
+        return F.concat([ours if rank == self.rank else backend.beside(x, ours.data) for rank, x in each], axis=0)
 
     def sum_gradients(self, model: Detector) -> None:
         """Also average batch norm's running statistics, which each rank has moved towards its own pictures."""

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
 from copy import replace
 from functools import partial
@@ -14,9 +15,10 @@ from tqdm import tqdm
 import minigrad.functions as F
 from detection.boxes import Boxes, overlapping_classes
 from detection.data import Dataset
-from detection.data.loader import Photos, training_batches
+from detection.data.loader import Batch, Photos, training_batches
 from detection.errors import InputError, OptionError
 from detection.models import Detector
+from detection.registry import COCO
 from detection.settings import Settings
 from detection.training import checkpoint, pictures, reading, state, transfer
 from detection.training.progress import ProgressBar, quoted, say
@@ -25,11 +27,16 @@ from detection.training.schedule import LearningRate, Schedule
 from detection.training.scorer import Scorer
 from detection.training.signals import held_signals
 from detection.training.team import Team
+from detection.training.views import Views, training_views
 from minigrad import Variable, as_variable, backend
 
 SAVE_EVERY = 60  # seconds
 SAVING_SHARE = 0.1  # of the time, at most; a large model is saved less often
 WEIGHTS_A_SECOND = 20e6  # that go into both checkpoints, with the optimiser's state, on a slow disk
+# For a recipe that keeps features:
+FEATURES_SHARE = 0.5  # of a timed run, that goes to computing them
+SHOWINGS = 3  # of each view, in a run of epochs
+MOST_VIEWS = 20  # of one photo
 
 
 class Trainer:
@@ -73,11 +80,7 @@ class Trainer:
             if self.leads:
                 self.folder.start(self.config(), self.state.rows)
             self.begin()
-            augment = partial(self.recipe.sample_in_epoch, size=self.model.size)
-            self.batches = training_batches(
-                self.photos, augment, self.batch, self.seed, self.recipe.fills_batches, start=self.schedule.step,
-                share=slice(self.team.rank, None, self.team.size), mirrored=bool(self.settings.mirror),
-            )  # fmt: skip
+            self.batches = self.make_batches()
             self.signals = held.enter_context(held_signals())
             held.enter_context(closing(self.batches))
             self.bar = held.enter_context(ProgressBar(self.schedule.progress))
@@ -202,6 +205,7 @@ class Trainer:
     def config(self) -> dict[str, Any]:
         settings = {name: value for name, value in vars(self.settings).items() if name not in ("out", "resume")}
         places = {name: self.folder.reference(settings[name]) for name in ("data", "init") if settings[name]}
+        places |= {"init": COCO} if checkpoint.is_coco(settings["init"]) else {}
         return settings | places | {"classes": self.model.classes, "own_class": checkpoint.own_class(type(self.model))}
 
     def begin(self) -> None:
@@ -212,12 +216,37 @@ class Trainer:
             say(f"Training {self.model.name} on {photos} for {length}; {len(self.scorer.photos)} others score it")
         for warning in reading.warnings(self.model, self.photos.records):
             say(warning)
-        scoring = self.scorer.plan(self.schedule, self.batch)  # on every rank, since it draws the weights
+        keeps = self.recipe.keeps_features and self.schedule.progress < 1
+        scoring = self.scorer.plan(self.schedule, self.batch, keeps)  # on every rank, since it draws the weights
         if self.leads:
             self.scorer.recall_best()
         saving = sum(param.size for param in self.model.params() if param.data is not None) / WEIGHTS_A_SECOND
-        self.schedule.begin(seconds_to_close=1.5 * scoring + saving)
+        seconds_to_close = 1.5 * scoring + saving
+        self.views = self.make_views(seconds_to_close) if keeps else None
+        self.schedule.begin(seconds_to_close)
         self.save_at = self.schedule.elapsed() + SAVE_EVERY
+
+    def make_views(self, seconds_to_close: float) -> Views:
+        """A run of epochs has every photo among its views, and a timed one as many as its share of the time gives."""
+        schedule, photos = self.schedule, len(self.photos)
+        most, seconds, mirrored = MOST_VIEWS * photos, math.inf, bool(self.settings.mirror)
+        if schedule.epochs:
+            most = int(np.clip(schedule.epochs * photos / SHOWINGS, photos, most))
+        else:
+            seconds = max(FEATURES_SHARE * (schedule.left - seconds_to_close), 1e-3)
+        views = training_views(self.photos, self.model, self.recipe, self.seed, mirrored, most, seconds)
+        del views.records[min(self.team.gather(len(views))) :]  # each rank has its own clock
+        if len(views) < photos:
+            say(f"There is time to train on only {len(views)} of the photos; more --minutes would use more")
+        return views
+
+    def make_batches(self) -> Generator[Batch]:
+        start, share = self.schedule.step, slice(self.team.rank, None, self.team.size)
+        batches = partial(training_batches, batch=self.batch, seed=self.seed, start=start, share=share)
+        if self.views:  # which are augmented already
+            return batches(self.views, lambda draw, rng, epoch: draw())
+        augment = partial(self.recipe.sample_in_epoch, size=self.model.size)
+        return batches(self.photos, augment, fill=self.recipe.fills_batches, mirrored=bool(self.settings.mirror))
 
     def mend_folder(self) -> bool:
         """If the folder or its best checkpoint has been deleted, all is due to be written again."""

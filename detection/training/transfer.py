@@ -13,6 +13,7 @@ from minigrad import backend
 def start_from(model: Detector, earlier: Detector) -> str:
     """Take the weights of `earlier`, which is on the CPU. Returns a line that says what starts anew."""
     call_every_layer(model)
+    model.start_classes(earlier)
     numbers = {fold(name): number for number, name in enumerate(earlier.classes)}
     pairs = [(ours, numbers[fold(name)]) for ours, name in enumerate(model.classes) if fold(name) in numbers]
     theirs, anew = earlier.named_params(), [name for name in model.classes if fold(name) not in numbers]

@@ -1,5 +1,6 @@
 """A small backbone that needs no download, so that whole runs take seconds."""
 
+from contextlib import ExitStack
 from unittest.mock import patch
 
 import pytest
@@ -8,6 +9,7 @@ import minigrad.functions as F
 import minigrad.layers as L
 from detection import backbones
 from detection.data.scenes import write_scenes
+from detection.models.detr import DETR
 
 
 class Tiny(backbones.Backbone):
@@ -27,8 +29,12 @@ class Tiny(backbones.Backbone):
 
 
 def all_tiny():
-    """A context in which every backbone's name gives the small one."""
-    return patch.dict(backbones.BACKBONES, dict.fromkeys(backbones.BACKBONES, "tests.detection.conftest:Tiny"))
+    """From now until the end of this context, every backbone's name gives the small one, and DETR is small too."""
+    patches, tiny = ExitStack(), "tests.detection.conftest:Tiny"
+    patches.enter_context(patch.dict(backbones.BACKBONES, dict.fromkeys(backbones.BACKBONES, tiny)))
+    small = {"width": 32, "heads": 2, "hidden": 64, "depth": 2, "query_count": 10}
+    patches.enter_context(patch.multiple(DETR, **small, load_pretrained=lambda _: None))
+    return patches
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tests.detection.conftest import all_tiny
 
 RANK = os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or "alone"
 MISHAP, *COMMANDS = sys.argv[1:]
-all_tiny().start()
+all_tiny()
 pictures.draw_results = lambda *_: None  # they take longer than the training
 if MISHAP == "frozen":
     layers.BatchNorm.is_fixed = True

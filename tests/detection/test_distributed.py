@@ -63,7 +63,8 @@ def test_uneven_shares_give_the_gradients_of_one_process(run, tmp_path):
         alone, shared = (arrays(tmp_path / f"{rank}-{number}.npz", "gradient") for rank in ("alone", 1))
         assert alone.keys() == shared.keys() and alone
         for key, expected in alone.items():
-            assert relative_error(shared[key], expected) <= 1e-5, (name, key)
+            is_rounding = key.endswith("/key/b")  # a softmax does not notice that bias, so its gradient is zero
+            assert is_rounding or relative_error(shared[key], expected) <= 1e-5, (name, key)
 
 
 def test_ranks_keep_the_same_weights_and_only_the_first_writes(run, tmp_path):

@@ -19,7 +19,7 @@ from detection.models import MODELS, model_named
 from detection.models.rcnn import faster_rcnn
 from detection.training import RunFolder, Settings, Trainer, read_training_data
 from minigrad import optimizers
-from minigrad.backend import on_gpu, to_gpu
+from minigrad.backend import on_gpu, to_cpu, to_gpu
 from minigrad.kernels.windows import from_hwnc
 from minigrad.models import Sequential
 from tests.helpers import relative_error
@@ -85,7 +85,8 @@ def test_losses_and_gradients_match(model, dtype, tolerance, objects, rng, monke
         results.append([*terms.values(), *[param.grad for param in detector.params() if param.grad is not None]])
     for ours, truth in zip(*results, strict=True):
         assert on_gpu(ours.data) and ours.dtype == truth.dtype
-        assert relative_error(ours, truth) < tolerance
+        is_zero = max(abs(to_cpu(ours.data)).max(), abs(truth.data).max()) < 1e-13  # as for a bias of attention's keys
+        assert is_zero or relative_error(ours, truth) < tolerance
 
 
 def test_the_stages_of_a_resnet_with_frozen_norms_match(rng):

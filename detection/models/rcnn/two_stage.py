@@ -110,7 +110,7 @@ class TwoStage(Detector):
     def choose_regions(self, source: Any, proposals: list[Any], samples: list[Sample]) -> np.ndarray:
         """All the proposals; but in training some objects, and the background that looks most like one."""
         chosen = []
-        for picture, (boxes, (_, truth, _)) in enumerate(zip(proposals, samples)):
+        for picture, (boxes, truth) in enumerate(zip(proposals, (each.boxes for each in samples))):
             objects = truth.xyxy[~truth.ignored & Config.train]  # so that each has a region to learn from
             regions = np.insert(np.concatenate([boxes.xyxy, objects]), 0, picture, axis=1)
             chosen.append(self.mine(source, regions, truth) if Config.train else regions)

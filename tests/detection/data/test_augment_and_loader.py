@@ -31,8 +31,8 @@ def red_square(rng):
 @pytest.mark.parametrize("name", GEOMETRY)
 def test_a_box_still_covers_its_object(name, rng):
     samples = [GEOMETRY[name](red_square(rng), rng) for _ in range(30)]
-    assert sum(len(boxes) for _, boxes, _ in samples) >= 15
-    for image, boxes, _ in samples:
+    assert sum(len(boxes) for _, boxes, *_ in samples) >= 15
+    for image, boxes, *_ in samples:
         if len(boxes):
             red = image.getchannel("R").point(lambda value: 255 * (value > 160)).getbbox()
             np.testing.assert_allclose(boxes.xyxy[0], red, atol=1.2)

@@ -4,7 +4,8 @@ import pytest
 from detection.boxes import Boxes, iou
 from detection.data import Record
 from detection.models.cells import cell_centres
-from detection.models.center import Center, assign, iou_and_giou
+from detection.models.center import Center, assign
+from detection.models.coding import iou_and_giou
 from minigrad import Layer, Parameter, Variable, gradcheck, optimizers
 
 CENTRES = cell_centres((16, 16), 8)
