@@ -150,6 +150,9 @@ class Detector(Model):
     def start_classes(self, earlier: Any) -> None:
         """Before the weights of an earlier detector are taken: give a start to the classes that it does not know."""
 
+    def look_ahead(self, samples: Sequence[Sample]) -> None:
+        """Before the first step of a recipe that keeps features: learn what can be read off some of its views."""
+
     def propose(self, image: Image.Image) -> Boxes | None:
         """Regions of a photo that may hold an object, if this detector needs them beside the pixels."""
         return None

@@ -13,7 +13,7 @@ import numpy as np
 
 import minigrad.functions as F
 import minigrad.layers as L
-from detection.boxes import Boxes, xyxy_to_cxcywh
+from detection.boxes import Boxes, iou, xyxy_to_cxcywh
 from detection.data import augment
 from detection.data.augment import Sample
 from detection.data.files import fold
@@ -88,6 +88,7 @@ class DETR(Detector):
     stretches, size_step, nms_iou = False, 1, 1.0  # no IoU is above 1, so NMS drops nothing
     onnx_rules = {"CellCentres": CellCentres.to_onnx, "PictureSize": PictureSize.to_onnx}
     width, heads, hidden, depth, query_count = 256, 8, 2048, 6, 100
+    new_labels: Sequence[int] = ()  # the classes that the weights it started from did not know
 
     def build(self, rng: np.random.Generator) -> None:
         self.projection = L.Conv2d(self.width, 1, rng=rng)
@@ -167,6 +168,24 @@ class DETR(Detector):
         for ours, theirs, extra in zip(self.class_head.params(), earlier.class_head.params(), (0, np.log(len(rows)))):
             mean = theirs.data[..., 1:].mean(axis=-1, keepdims=True) + np.float32(extra)
             ours.assign(np.concatenate([theirs.data, mean], axis=-1)[..., chosen])
+        self.new_labels = [label for label, row in enumerate(chosen[1:]) if row == -1]
+        self.earlier_head = [param.data for param in earlier.class_head.params()]
+
+    def look_ahead(self, samples: Sequence[Sample]) -> None:
+        """A new class moves to the row of the earlier class that its objects are taken for: ambulance to truck."""
+        if not self.new_labels:
+            return
+        earlier: Any = copy(self)
+        W, b = (backend.beside(array, self.queries.data) for array in self.earlier_head)
+        earlier.class_head, votes = lambda x: F.linear(x, W, b), np.zeros((len(self.classes), len(b) - 1))
+        for sample in samples:
+            found = earlier.candidates(earlier(self.inputs([sample])))
+            boxes, scores = (backend.to_cpu(part.data)[0] for part in found)
+            np.add.at(votes, sample.boxes.labels, (iou(sample.boxes.xyxy, boxes) >= 0.5) @ scores)
+        for label in self.new_labels:
+            if votes[label].max() >= 1:  # as much as one sure detection
+                for param, array in zip(self.class_head.params(), (W, b)):
+                    param.data[..., 1 + label] = array[..., 1 + int(votes[label].argmax())]
 
     @classmethod
     def size_for(cls, records: list[Record]) -> int:

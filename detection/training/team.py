@@ -49,7 +49,7 @@ class Team:
         """
         if not self.world:
             return model.losses(outputs, truths)
-        parts = outputs if hasattr(outputs, "_fields") else [outputs]  # a NamedTuple's, or the only one
+        parts: Any = outputs if hasattr(outputs, "_fields") else [outputs]  # a NamedTuple's, or the only one
         if not all(self.gather(all(isinstance(part, Variable) and len(part) == len(truths) for part in parts))):
             share = len(truths) / sum(self.gather(len(truths)))
             ours = {name: term * share for name, term in model.losses(outputs, truths).items()}

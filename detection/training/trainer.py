@@ -28,7 +28,7 @@ from detection.training.scorer import Scorer
 from detection.training.signals import held_signals
 from detection.training.team import Team
 from detection.training.views import Views, training_views
-from minigrad import Variable, as_variable, backend
+from minigrad import Variable, as_variable, backend, no_grad, test_mode
 
 SAVE_EVERY = 60  # seconds
 SAVING_SHARE = 0.1  # of the time, at most; a large model is saved less often
@@ -37,6 +37,7 @@ WEIGHTS_A_SECOND = 20e6  # that go into both checkpoints, with the optimiser's s
 FEATURES_SHARE = 0.5  # of a timed run, that goes to computing them
 SHOWINGS = 3  # of each view, in a run of epochs
 MOST_VIEWS = 20  # of one photo
+LOOKED_AT = 100  # views, before the first step
 
 
 class Trainer:
@@ -238,6 +239,9 @@ class Trainer:
         del views.records[min(self.team.gather(len(views))) :]  # each rank has its own clock
         if len(views) < photos:
             say(f"There is time to train on only {len(views)} of the photos; more --minutes would use more")
+        if schedule.step == 0:
+            with no_grad(), test_mode():
+                self.model.look_ahead([views[index] for index in range(min(len(views), LOOKED_AT))])
         return views
 
     def make_batches(self) -> Generator[Batch]:

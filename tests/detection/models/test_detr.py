@@ -139,6 +139,18 @@ def test_a_class_that_coco_has_starts_from_its_row(small_coco):
         DETR(["car"], "resnet18")
 
 
+def test_a_new_class_moves_to_the_row_that_its_objects_are_taken_for(small_coco):
+    small_coco.class_head.b.data[8] = 20  # it sees trucks everywhere
+    checkpoint.save("detr-resnet50.h5", small_coco)
+    model, photo = DETR(["car", "ambulance", "unseen"], size=64), scene((64, 64))
+    before, box = model.class_head.W.data.copy(), small_coco.predict(photo, conf=0.5).xyxy[0]
+    with no_grad():
+        model.look_ahead([Sample(photo, Boxes([box, box], [0, 1]))] * 2)
+    assert (model.class_head.W.data[:, 2] == small_coco.class_head.W.data[:, 8]).all()
+    assert model.class_head.b.data[2] == 20
+    assert (model.class_head.W.data[:, [0, 1, 3]] == before[:, [0, 1, 3]]).all()
+
+
 def test_starting_from_coco_by_name_is_the_same_and_can_be_resumed(small_coco, scenes, tmp_path):
     plain = detection.train(scenes, "detr", size=64, epochs=1, out="plain")
     named = detection.train(scenes, init="coco", epochs=1, out="named")
