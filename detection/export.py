@@ -32,7 +32,13 @@ def export_onnx(detector: Detector, path: str | Path) -> None:
     if Path(path).suffix.lower() != ".onnx" or Path(path).is_dir():
         raise InputError(f"{path} is left as it is: export writes only ONNX, so name a file that ends in .onnx")
     helper = require("onnx", extra="onnx", purpose="export").helper
-    model = _traced(detector)
+    try:
+        model = _traced(detector)
+    except NotImplementedError as error:  # an op with no rule
+        raise InputError(f"{detector.name} cannot be exported: {error}") from error
+    constants = {constant.name for constant in model.graph.initializer}
+    if any(node.op_type == "Identity" and node.input[0] in constants for node in model.graph.node):
+        raise InputError(f"{detector.name} cannot be exported: its candidates come from NumPy or `.data`, not from ops")
     model.doc_string = HOW_TO_RUN
     helper.set_model_props(model, {name: json.dumps(value) for name, value in _notes(detector).items()})
     with serializers.whole_file(path) as file:

@@ -37,7 +37,7 @@ def look_up(table: dict[str, str], name: str, what: str) -> Any:
 
 
 def class_in_file(place: str) -> Any:
-    """The class that the user names as FILE.py:CLASS, or None if the file lacks it. This runs the file."""
+    """The class that the user names as FILE.py:CLASS. This runs the file."""
     file, _, name = place.rpartition(":")
     path = Path(file).resolve()
     spec = importlib.util.spec_from_file_location(f"minidet_{path.stem}", path)
@@ -46,4 +46,6 @@ def class_in_file(place: str) -> Any:
     sys.path.append(str(path.parent))  # so that it can import its neighbours, as a script can
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return getattr(module, name, None)
+    if not hasattr(module, name):
+        raise InputError(f"{file} has no class {name!r}")
+    return getattr(module, name)

@@ -38,12 +38,14 @@ class Settings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            kind: Any = int | float | None if setting.name == "minutes" else setting.type
-            if not isinstance(value := getattr(self, setting.name), kind) or value == "":
-                raise OptionError(f"{setting.name} cannot be {value!r}")
+            value, kind = getattr(self, setting.name), int | float | None if setting.name == "minutes" else setting.type
+            if hasattr(value, "item"):  # one of NumPy's numbers
+                object.__setattr__(self, setting.name, value := value.item())
+            if not isinstance(value, kind) or value == "" or (isinstance(value, bool) and "type" in setting.metadata):  # type: ignore[arg-type]
+                raise OptionError(f"{setting.name} must be {kind}, not {value!r}")
         for name, least in ("epochs", 1), ("batch", 1), ("minutes", 0.001), ("seed", 0):
             if (value := getattr(self, name)) is not None and not least <= value < math.inf:
-                raise OptionError(f"{name} must be at least {least}, not {value!r}")
+                raise OptionError(f"{name} must be a finite number from {least}, not {value!r}")
         if self.epochs and self.minutes:
             raise OptionError("give epochs or minutes, not both")
         if self.resume and (self.init or self.out):

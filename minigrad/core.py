@@ -21,7 +21,10 @@ from minigrad.saved import Saved, clock, distinct, note_change, places
 
 
 class Variable(Operators):
-    """An array (`data`), its gradient (`grad`, a Variable too) and the Function that made it (`creator`)."""
+    """An array (`data`), its gradient (`grad`, a Variable too) and the Function that made it (`creator`).
+
+    `Operators` makes `a + b` call the Function `Add`, and so on for the other operators.
+    """
 
     def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True) -> None:
         self._data: Any = data if type(data) is np.ndarray or data is None else plain_array(data)
@@ -39,7 +42,7 @@ class Variable(Operators):
 
     @data.setter
     def data(self, array: Any) -> None:
-        if array is self._data is not None:  # `x.data -= step` has written in place
+        if array is not None and array is self._data:  # `x.data -= step` has written in place
             note_change(array)
         self._data = array
 
@@ -56,9 +59,9 @@ class Variable(Operators):
         if not self.requires_grad:
             raise RuntimeError("nothing to differentiate: this was computed under no_grad(), or from constants only")
         seed, self.grad = self.grad, None
-        if seed is None:
+        if seed is None:  # ∂y/∂y = 1
             seed = Variable(backend.array_module(self.data).ones_like(self.data), requires_grad=create_graph)
-        unwatched = using_config("watch", None) if Config.watch else nullcontext()  # `watch_backward` takes over
+        unwatched = using_config("watch", None) if Config.watch else nullcontext()  # debugging has its own hook here
         with using_config("enable_backprop", create_graph), unwatched:
             BackwardPass(retain_grad, retain_graph or create_graph).run(Source.of(self), as_variable(seed))
 
@@ -89,7 +92,7 @@ type Operand = Variable | np.ndarray | float
 
 def as_variable(value: Any) -> Variable:
     """A Variable as it is; an array or a number as a constant, which is never differentiated."""
-    return value if isinstance(value, Variable) else Variable(value, None, False)
+    return value if isinstance(value, Variable) else Variable(value, requires_grad=False)
 
 
 class Source(NamedTuple):
@@ -110,6 +113,7 @@ class Function:
 
     `forward` maps arrays to an array, or to a tuple of them. `backward` maps the gradient of each output to the
     gradient of each input, or None. It works on Variables, and may read `self.inputs` and `self.outputs[i]()`.
+    For y = x², `forward` gives `x * x`. Given gy = ∂loss/∂y, `backward` gives ∂loss/∂x = `2 * x * gy`: the chain rule.
     """
 
     forward: Callable[..., Any]
@@ -124,15 +128,15 @@ class Function:
             raise RuntimeError(f"this {type(self).__name__} is in a graph already: make a new one for each call")
         inputs, arrays = [], []
         for value in values:
-            inputs.append(x := value if isinstance(value, Variable) else Variable(value, None, False))
+            inputs.append(x := value if isinstance(value, Variable) else Variable(value, requires_grad=False))
             arrays.append(x._data)
         if recording := Config.enable_backprop:
             self._sources = [Source.of(x) if x.requires_grad else None for x in inputs]
-            arrays = distinct(arrays)
+            arrays = distinct(arrays)  # so that in `x * x` each factor can be saved, or not, on its own
         result = self.forward(*arrays)
         several = isinstance(result, tuple)
         outputs = [Variable(y, None, False) for y in result] if several else [Variable(result, None, False)]
-        if Config.watch:
+        if Config.watch:  # a hook for debugging and export, which is usually None
             Config.watch(self, inputs, outputs)
         if recording and any(self._sources):  # constants give a constant
             self._record(inputs, outputs, [*arrays, *result] if several else [*arrays, result])
@@ -140,7 +144,8 @@ class Function:
 
     def _record(self, inputs: list[Variable], outputs: list[Variable], arrays: list[Array]) -> None:
         """Enter this call in the graph. `arrays` are those that `forward` took and gave."""
-        self._time, self._places = next(clock), places(self._to_save, arrays)  # counting the inputs, then the outputs
+        self._time = next(clock)  # later calls have their turn earlier in `backward`
+        self._places = places(self._to_save, arrays)  # of the arrays to keep, counting the inputs and then the outputs
         variables, self._to_save = inputs + outputs, None
         self._saved: Any = {at: Saved(variables[at], at < len(inputs)) for at in self._places if at is not None}
         # Outputs point to their creator, so it points back weakly: without a cycle, a graph is freed at once.
@@ -178,7 +183,7 @@ class Function:
         saved.check(self, self._time)  # that nobody has changed it
         if saved.variable is not None:
             return saved.variable
-        y = Variable(saved.array)
+        y = Variable(saved.array)  # an output is made anew, since to hold it would make a cycle
         y.creator, y.slot = self, place - len(self._sources)
         return y
 

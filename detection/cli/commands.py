@@ -2,9 +2,12 @@
 
 import json
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 import detection
 from detection import report
@@ -82,6 +85,7 @@ def weights(name: str, source: str | None) -> int:
 
 
 def run(command: str, **options: Any) -> int:
+    tqdm.set_lock(threading.RLock())  # its own is for many processes, and is reported as leaked after a SIGTERM
     if "checkpoint" in options:
         options["detector"] = detection.load(options.pop("checkpoint"), options.pop("device"), options.pop("model"))
     return COMMANDS[command](**options)

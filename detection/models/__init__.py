@@ -17,4 +17,8 @@ def model_named(model: str | type) -> type[Detector]:
     kind = class_in_file(model) if isinstance(model, str) else model
     if not (isinstance(kind, type) and issubclass(kind, Detector)):
         raise OptionError(f"{model} is not a subclass of detection.models.Detector")
+    if missing := [name for name in ("build", "forward", "losses", "candidates") if not hasattr(kind, name)]:
+        raise OptionError(f"{model} has no method `{missing[0]}`")
+    if not (kind.recipes and all(isinstance(recipe, Recipe) for recipe in kind.recipes)):
+        raise OptionError(f"{model}: `recipes` must list instances of Recipe, as in [FineTuning()]")
     return kind

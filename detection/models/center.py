@@ -1,8 +1,9 @@
 """`center`: the default detector, one-stage and without anchors, made to learn in minutes.
 
-The backbone's three maps are summed, from coarse to fine, into one at stride 8. Each of its cells predicts the
-distances to the four sides of a box, and a score for each class. The cells nearest an object's centre answer for it.
-Their score is taught to be their box's IoU with the truth, so that NMS keeps the box that fits best.
+The backbone's three maps are summed, from coarse to fine, into one with a cell for every 8×8 pixels (stride 8). Each
+cell predicts the distances to the four sides of a box, and a score for each class. The cells nearest an object's centre
+answer for it. Their score is taught to be their box's IoU (intersection over union) with the truth. So when
+non-maximum suppression keeps the highest score among boxes that overlap, it keeps the box that fits best.
 """
 
 from typing import Any, NamedTuple
@@ -32,8 +33,8 @@ USUAL_IOU = 0.7  # the score loss is divided by about the sum of its targets, bu
 
 
 class CenterRecipe(FineTuning):
-    name, batch, pictures = "center", 8, 12_000
-    lr, backbone_lr, head_lr, frozen_stages = 2e-3, 0.15, 4.0, 2
+    name, batch, pictures = "center", 8, 12_000  # pictures a step; and in a whole run, for 100 photos
+    lr, backbone_lr, head_lr, frozen_stages = 2e-3, 0.15, 4.0, 2  # the two other rates are multiples of `lr`
     crop, zoom, mosaic, colour = 0.8, 1.4, 0.5, 0.2
     whole = 0.7  # an object that a window cuts to less than this is taught neither as one nor as background
 
@@ -54,8 +55,9 @@ class CenterRecipe(FineTuning):
 
 
 class Center(Detector):
-    name, default_size, stretches, recipes = "center", 320, False, [CenterRecipe()]
-    backbone_options, onnx_rules = {"short": True}, {"CellCentres": CellCentres.to_onnx}
+    name, recipes, onnx_rules = "center", [CenterRecipe()], {"CellCentres": CellCentres.to_onnx}
+    default_size, stretches = 320, False  # a photo keeps its shape, with its longer side at this size
+    backbone_options = {"short": True}  # without its last block
 
     @classmethod
     def size_for(cls, records: list[Record]) -> int:
@@ -71,6 +73,7 @@ class Center(Detector):
     def build(self, rng: np.random.Generator) -> None:
         self.neck = Neck(self.backbone, WIDTH, depth=2, rng=rng)
         self.head = L.Conv2d(4 + len(self.classes), 1, in_channels=WIDTH, rng=rng)
+        # Each box starts 3 strides from its cell in every direction, and each score at PRIOR.
         start_near(self.head, [np.log(4)] * 4 + [np.log(PRIOR / (1 - PRIOR))] * len(self.classes))
 
     def forward(self, images: np.ndarray) -> Variable:
@@ -97,9 +100,10 @@ class Center(Detector):
         # The score loss is for all cells. Its target is the IoU in a positive cell's class, and 0 everywhere else.
         logits, answers = cells[..., 4:], (positives.image, positives.cell, positives.label)
         target = backend.array_module(outputs.data).zeros(logits.shape, logits.dtype)
-        weight = backend.beside(counted_cells(truths, outputs.shape[2:]), outputs.data) + target
+        weight = backend.beside(counted_cells(truths, outputs.shape[2:]), outputs.data) + target  # for each class
         target[answers], weight[answers] = iou.data, positives.boost
-        score = F.sigmoid_focal_loss(logits, target, weight=weight) * len(logits)
+        # The focal loss is cross-entropy, in which cells that are nearly right already count for little.
+        score = F.sigmoid_focal_loss(logits, target, weight=weight) * len(logits)  # the batch's sum, not its mean
         return {"box": BOX_WEIGHT * box / objects, "score": score / (objects * CELLS_AN_OBJECT * USUAL_IOU)}
 
 
@@ -140,13 +144,13 @@ def assign(truth: Boxes, centres: np.ndarray, image: int = 0) -> Positives:
     dx, dy = ((centres[:, axis] - middle[:, axis, None]) / half[:, axis, None] for axis in (0, 1))  # (objects, cells)
     nearness = np.exp(-2 * np.minimum(dx * dx + dy * dy, 2)) * ((abs(dx) < 1) & (abs(dy) < 1))
     cutoff = np.partition(nearness, -CELLS_AN_OBJECT, axis=1)[:, -CELLS_AN_OBJECT, None]
-    nearness *= nearness >= cutoff
+    nearness *= nearness >= cutoff  # only each object's nearest cells are left
     cell = np.flatnonzero(nearness.any(axis=0))
     owner = nearness[:, cell].argmax(axis=0) if len(cell) else cell
     for left_out in np.setdiff1d(np.arange(len(truth)), owner):  # it shares its centre with a larger object
-        spare = nearness[left_out, cell] * (np.bincount(owner)[owner] > 1)
+        spare = nearness[left_out, cell] * (np.bincount(owner)[owner] > 1)  # cells whose owner has others
         if spare.any():
             owner[spare.argmax()] = left_out
-    near = nearness[owner, cell]
+    near = nearness[owner, cell]  # below, `bincount` sums and counts over each owner's cells
     share, boost = near / np.bincount(owner, near)[owner], CELLS_AN_OBJECT / np.bincount(owner)[owner]
     return Positives(np.full_like(cell, image), cell, truth.xyxy[owner], truth.labels[owner], share, boost)

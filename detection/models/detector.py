@@ -107,6 +107,7 @@ class Detector(Model):
         """Each picture's candidates with a score of at least `conf`, after NMS, and with one class an object."""
         found, bar = [], max(self.threshold, UNSURE)
         for xyxy, scores in zip(*[backend.to_cpu(part.data) for part in self.candidates(outputs)]):
+            self.check_candidates(xyxy, scores)
             places, labels = np.nonzero(scores >= np.float64(conf))
             boxes = Boxes(xyxy[places], labels, scores[places, labels])
             sure = int((boxes.scores >= bar).sum())
@@ -115,6 +116,13 @@ class Detector(Model):
             boxes = boxes[: max(MOST_BOXES, (boxes.scores >= bar).sum())]
             found.append(boxes if conf <= AP_CONFIDENCE else without_second_guesses(boxes, self.overlapping))
         return found
+
+    def check_candidates(self, xyxy: np.ndarray, scores: np.ndarray) -> None:
+        """A slip in a new detector's `candidates` would otherwise show only as a low score."""
+        fits = xyxy.shape[1:] == (4,) and scores.shape == (len(xyxy), len(self.classes))
+        if not fits or (abs(scores - 0.5) > 0.501).any():
+            expected = "boxes (N, A, 4), then scores (N, A, classes) from 0 to 1"
+            raise InputError(f"{type(self).__name__}.candidates must give {expected}")
 
     def to_device(self, device: str) -> None:
         """Move to "cpu" or "gpu". "auto" takes a GPU if there is one, and says which it chose."""

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from detection.backbones import Neck
 from detection.errors import InputError
 from detection.models import MODELS, Detector, coco, model_named
 from detection.registry import COCO
+from detection.training.progress import quoted
 from minigrad import Parameter, WeightsError, backend, pretrained, serializers
 
 NOTES = {"model": str, "backbone": str, "classes": list, "size": int, "threshold": float, "nms_iou": float}
@@ -40,7 +42,7 @@ def save(path: str | Path, detector: Detector, state: Mapping[str, Any] | None =
     }
     notes = describe(detector) | {"single_class": detector.single_class, "preprocessing": preprocessing}
     if fault := _fault(detector):  # such a file would not open, and would take the place of one that does
-        raise InputError(f"{path} is left as it was: {fault}")
+        raise InputError(f"{path} was not written: {fault}")
     weights = {name: param.data for name, param in detector.named_params().items()}
     serializers.save_arrays(path, weights, notes | {"own_class": own_class(type(detector))} | extra, state)
 
@@ -50,15 +52,21 @@ def own_class(kind: type[Detector]) -> str | None:
     return None if f"{kind.__module__}:{kind.__name__}" == MODELS.get(kind.name) else kind.__name__
 
 
+def model_option(kind: type[Detector]) -> str:
+    """What a command needs besides, to open a checkpoint of this class."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or "FILE.py"
+    return f" --model {quoted(f'{file}:{kind.__name__}')}" if own_class(kind) else ""
+
+
 def class_for(notes: dict[str, Any], model: str | type | None, path: str | Path) -> type[Detector]:
     """The class that a file's notes name. The user's own code is run only if they name it again, as `model`."""
     if model is None and (notes.get("own_class") or notes["model"] not in MODELS):
         hint = f"--model FILE.py:{name if str(name := notes.get('own_class') or '').isidentifier() else 'CLASS'}"
-        raise InputError(f"{path} has the unknown model {notes['model']!r}: if it is your own, pass {hint}")
-    kind = model_named(model or notes["model"])
-    if kind.name != notes["model"]:
-        raise InputError(f"{path} has model {notes['model']!r}, not {kind.name!r}")
-    return kind
+        kind = "a detector of your own" if notes.get("own_class") else f"the unknown model {notes['model']!r}"
+        raise InputError(f"{path} has {kind}: to run its code, pass {hint}")
+    if (named := model_named(model or notes["model"])).name != notes["model"]:
+        raise InputError(f"{path} has model {notes['model']!r}, not {named.name!r}")
+    return named
 
 
 def is_coco(path: str | Path) -> bool:

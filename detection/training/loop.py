@@ -21,6 +21,7 @@ def train(*arguments: Any, **options: Any) -> Detector:
     The arguments are those of `Settings`, which are the options of `minidet train`.
     """
     settings = Settings(*arguments, **options)
+    # The team is the processes that share the run: one, unless mpiexec started several.
     with joined(settings.device) as team, set_up(settings, team) as trainer:
         fit(trainer)
     return trainer.model
@@ -46,7 +47,7 @@ def fit(trainer: Trainer) -> None:
 
 def set_up(settings: Settings, team: Team) -> Trainer:
     """Read the photos and make the detector: anew, like the one that `init` names, or like that of a resumed run."""
-    classes, resumed = ["object"], bool(settings.resume)
+    classes, resumed = ["object"], bool(settings.resume)  # that is the name of a single class
     if resumed:
         folder = RunFolder(settings.resume, resumed=True)
         settings, classes = settings_to_resume(folder.path, settings)
@@ -59,8 +60,9 @@ def set_up(settings: Settings, team: Team) -> Trainer:
         raise InputError(
             f"{settings.data} now has the classes {dataset.classes}, and the run has {classes}; "
             f"start a new run with --init {quoted(folder.path / 'last.h5')}"
+            + checkpoint.model_option(model_named(settings.model or "center"))
         )
-    if settings.init:
+    if settings.init:  # only its kind and size are taken here; the trainer loads the weights
         settings = _like(checkpoint.load(settings.init, model=settings.model), settings)
     kind, has_weights = model_named(settings.model or "center"), bool(settings.init or folder.has_checkpoint)
     size = kind.size_for(dataset.split("train")) if settings.size is None else settings.size

@@ -101,7 +101,7 @@ class RunFolder:
         self.lock.release()
         if (self.path / "config.json").exists() or not self.locks():
             self.take_first_free(self.path)
-        say(f"The run's folder was deleted: writing it again as {self.path}")
+        say(f"The run's folder, or its config.json, was deleted: writing it again as {self.path}")
         return True
 
     @contextmanager
@@ -117,6 +117,8 @@ class RunFolder:
 
     def write_rows(self, rows: list[dict[str, float]]) -> None:
         """Add the new rows to results.csv. On Windows a spreadsheet locks the file; they then wait for the next try."""
+        if not (self.path / "results.csv").exists():
+            self.rows_written = 0
         if new := [key for row in rows[self.rows_written :] for key in row if key not in self.columns]:
             self.columns, self.rows_written = list(dict.fromkeys(self.columns + new)), 0
         if not rows[self.rows_written :]:

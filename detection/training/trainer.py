@@ -93,7 +93,7 @@ class Trainer:
             stopped = self.stopping or self.signals or isinstance(error, OSError)  # as by a full disk
             if stopped and any((self.folder.path / name).exists() for name in ("results.csv", "last.h5")):
                 saved = "" if error else f"Saved step {self.schedule.step}, in epoch {self.schedule.epoch}. "
-                own = " --model FILE.py:" + name if (name := checkpoint.own_class(type(self.model))) else ""
+                own = checkpoint.model_option(type(self.model))
                 say(f"{saved}To go on: minidet train --resume {quoted(self.folder.path)}{own}")
         self.held.__exit__(kind, error, traceback)
 
@@ -115,6 +115,8 @@ class Trainer:
 
     def total(self, terms: dict[str, Variable]) -> Variable:
         """Record a step's loss terms and return their sum. One that is not finite stops the run before the update."""
+        if not (isinstance(terms, dict) and all(isinstance(x, Variable) and x.size == 1 for x in terms.values())):
+            raise InputError(f"{type(self.model).__name__}.losses must give a dict of Variables, each of one number")
         together = F.concat([term.reshape(1) for term in terms.values()], 0)  # so that a step waits for a GPU once
         values = backend.to_cpu(together.data).tolist()
         for name, value in zip(terms, values):
@@ -160,7 +162,11 @@ class Trainer:
     def finish(self, conf: float | None = None) -> None:
         """Draw the pictures, with boxes from `conf` or else the best threshold, and print the scores."""
         self.bar.close()
-        if self.leads and self.mend_folder():
+        while self.leads:
+            if not self.stopping:
+                self.draw(conf)
+            if not self.mend_folder():
+                break
             self.score()
             self.save()
         if self.stopping:
@@ -168,7 +174,7 @@ class Trainer:
             self.signals += self.all_signals  # they take effect after `with`
             return
         if self.leads:
-            self.report(conf)
+            self.report()
         self.model.threshold = self.team.gather(self.model.threshold)[0]
 
     # What those steps rest on.
@@ -281,14 +287,20 @@ class Trainer:
             seconds = (time.monotonic() - schedule.began) / 10 * (schedule.length - schedule.first_step)
             say(f"This will take about {tqdm.format_interval(seconds)}")
 
-    def report(self, conf: float | None) -> None:
-        photos, latest = self.scorer.photos, self.scorer.latest or self.scorer.score(self.schedule)
-        conf = self.model.threshold if conf is None else conf
-        pictures.draw_results(self.folder.path, self.state.rows, self.model, photos, latest, conf)
+    def draw(self, conf: float | None) -> None:
+        latest = self.scorer.latest or self.scorer.score(self.schedule)
+        with self.folder.writing("") as folder:
+            conf = self.model.threshold if conf is None else conf
+            pictures.draw_results(folder, self.state.rows, self.model, self.scorer.photos, latest, conf)
+
+    def report(self) -> None:
+        photos, latest = self.scorer.photos, self.scorer.latest
+        assert latest is not None
         last = latest.scores.ap50, latest.scores.ap, self.schedule.epoch
         for name, (ap50, ap, epoch) in ("last.h5", last), ("best.h5", self.scorer.best or last):
             print(f"{name} (epoch {epoch}): AP50 {ap50:.3f}, AP {ap:.3f} on {len(photos)} photos not trained on")
         if missed := [name for name, row in latest.scores.per_class.items() if row.objects and not row.recall]:
             say(f"It never found {', '.join(missed)}: train for longer, label more of them, or if small raise --size")
         say(f"Checkpoints and pictures are in {self.folder.path}")
-        say(f"Next: minidet predict {quoted(self.folder.path / 'best.h5')} {quoted(photos.records[0].image)}")
+        best, own = quoted(self.folder.path / "best.h5"), checkpoint.model_option(type(self.model))
+        say(f"Next: minidet predict {best} {quoted(photos.records[0].image)}{own}")

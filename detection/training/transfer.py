@@ -29,7 +29,7 @@ def start_from(model: Detector, earlier: Detector) -> str:
             anchors = with_three[name][axis] - with_two[name][axis]
             _copy_outputs(old, new, axis, anchors, with_two[name][axis] // anchors - 2, pairs)
         param.assign(new)
-    return f", but for {', '.join(anew)}, which start anew" if anew else ""
+    return f"; starting anew: {', '.join(anew)}" if anew else ""
 
 
 def _shapes(model: Detector, classes: int) -> dict[str, tuple[int, ...]]:

@@ -3,6 +3,8 @@
 import pytest
 
 import detection
+from detection.export import export_onnx
+from detection.models import model_named
 from detection.training import checkpoint
 from tests.detection.running import minidet
 from tests.detection.test_runs import SMALL, no_pictures  # noqa: F401
@@ -20,6 +22,21 @@ class Mine(Center):
 
 class Namesake(Center):
     name = "center"
+
+class Uncalled(Center):
+    recipes = [type(Center.recipes[0])]
+
+class Unsummed(Center):
+    def losses(self, outputs, truths):
+        return {"all": outputs}
+
+class Logits(Center):
+    def candidates(self, outputs):
+        return super().candidates(outputs)[0], super().candidates(outputs)[1] - 1
+
+class Untraced(Center):
+    def candidates(self, outputs):
+        return super().candidates(outputs)[0], super().candidates(type(outputs)(outputs.data.copy()))[1]
 """
 
 
@@ -34,7 +51,8 @@ def workplace(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["Mine", "Namesake"])
 def test_a_checkpoint_never_runs_code_by_itself(scenes, tmp_path, name):
     model = ["--model", f"code/mine.py:{name}"]
-    assert minidet("train", scenes, *SMALL, *model, "--epochs", 1, "--out", "run")[0] == 0
+    status, _, err = minidet("train", scenes, *SMALL, *model, "--epochs", 1, "--out", "run")
+    assert status == 0 and err.rstrip().endswith(f"mine.py:{name}")  # in the command that it suggests
     commands = [
         ["predict", "run/best.h5", scenes / "JPEGImages/val_0000.jpg"],
         ["eval", "run/best.h5", scenes],
@@ -53,8 +71,22 @@ def test_a_checkpoint_never_runs_code_by_itself(scenes, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("model", "cause"),
-    [("code/gone.py:Mine", "no such Python file"), ("code/mine.py:Path", "not a subclass"), ("centre", "choose from")],
+    [
+        ("centre", "choose from"),
+        ("code/gone.py:Mine", "no such Python file"),
+        ("code/mine.py:mine", "has no class 'mine'"),
+        ("code/mine.py:Path", "not a subclass"),
+        ("code/mine.py:Uncalled", "instances of Recipe"),
+        ("code/mine.py:Unsummed", "Unsummed.losses must give"),
+        ("code/mine.py:Logits", "from 0 to 1"),
+    ],
 )
-def test_a_model_that_is_not_there_is_named(scenes, model, cause):
-    status, _, err = minidet("train", scenes, "--model", model)
-    assert status in (1, 2) and cause in err and len(err.splitlines()) == 1
+def test_a_mistake_in_the_model_is_named(scenes, model, cause):
+    status, _, err = minidet("train", scenes, *SMALL, "--epochs", 1, "--model", model)
+    assert status in (1, 2) and cause in err.splitlines()[-1]
+
+
+def test_scores_that_export_cannot_follow_are_refused():
+    pytest.importorskip("onnx", reason="needs the onnx extra")
+    with pytest.raises(detection.InputError, match="not from ops"):
+        export_onnx(model_named("code/mine.py:Untraced")(["car"], size=64), "model.onnx")

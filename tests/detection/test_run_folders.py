@@ -7,13 +7,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import detection
 from detection.boxes import Boxes
 from detection.data import Record
 from detection.models.center import Center
-from detection.training import RunFolder, checkpoint, reading, scorer
+from detection.training import RunFolder, Settings, checkpoint, pictures, reading, scorer
 from minigrad import DeviceError, backend
 from tests.detection.running import differences, minidet, rows_of
 from tests.detection.test_runs import SMALL, during_step, no_pictures, score_as, unbroken  # noqa: F401
@@ -71,6 +72,33 @@ def test_a_run_leaves_its_deleted_folder_to_a_newcomer(scenes, tmp_path):
         status, _, err = minidet("train", scenes, *SMALL, "--epochs", 4, "--out", tmp_path / "run")
     assert status == 0 and str(tmp_path / "run2/best.h5") in err
     assert [len(rows_of(tmp_path / name)) for name in ("run", "run2")] == [1, 4]
+
+
+def test_a_folder_that_is_deleted_while_the_pictures_are_drawn_is_written_again(scenes, tmp_path, monkeypatch):
+    def draw(folder, *_):
+        if not drawn:
+            shutil.rmtree(folder)
+        drawn.append(folder)
+        (folder / "curves.png").touch()
+
+    drawn = []
+    monkeypatch.setattr(pictures, "draw_results", draw)
+    status, _, err = minidet("train", scenes, *SMALL, "--epochs", 1, "--out", tmp_path / "run")
+    assert status == 0 and "was deleted" in err and len(rows_of(tmp_path / "run")) == 1
+    assert {"best.h5", "last.h5", "curves.png"} < {path.name for path in (tmp_path / "run").iterdir()}
+
+
+def test_a_deleted_table_is_written_again(scenes, tmp_path):
+    with during_step(5, lambda _: (tmp_path / "results.csv").unlink()):
+        minidet("train", scenes, *SMALL, "--epochs", 3, "--out", tmp_path)
+    assert [row["epoch"] for row in rows_of(tmp_path)] == ["1", "2", "3"]
+
+
+def test_settings_take_numpys_numbers_and_name_what_is_allowed():
+    assert type(Settings(epochs=np.int64(3)).epochs) is int
+    for options in {"epochs": True}, {"size": 64.0}:
+        with pytest.raises(detection.InputError, match="must be int"):
+            Settings(**options)
 
 
 def test_a_deleted_best_is_written_again(scenes, tmp_path, monkeypatch):

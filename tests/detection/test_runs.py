@@ -380,7 +380,7 @@ def test_init_takes_all_weights_that_fit_and_downloads_nothing(model, scenes, tm
         differing, out = [], tmp_path / str(len(options))
         with during_step(1, look):
             status, _, err = minidet("train", scenes, "--init", source, "--epochs", 1, "--out", out, *options)
-        assert status == 0 and ("but for object, which" in err) == bool(differing)
+        assert status == 0 and ("starting anew: object" in err) == bool(differing)
         return differing, detection.load(out / "last.h5")
 
     differing, same = names_that_differ("--device", "cpu")

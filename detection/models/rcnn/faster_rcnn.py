@@ -1,8 +1,9 @@
 """`faster-rcnn`: Faster R-CNN (Ren et al., 2015).
 
-The feature map that describes the regions can also propose them. A region proposal network (RPN) slides over it, and
-says of nine anchors on each cell whether an object is there, and how the anchor must change to fit it. The best 300
-of those boxes go to Fast R-CNN's head, and selective search is gone.
+A two-stage detector first proposes regions that may hold an object, and then a head names each and corrects its box.
+Here one feature map serves both. Each of its cells has nine anchors: fixed boxes of three sizes and three shapes. A
+region proposal network (RPN) says of each whether an object is there, and gives four offsets that make it fit: a shift
+in units of its size, and the logarithm of its growth. The best 300 of those boxes are the proposals.
 
 `two_stage.py` lists where all R-CNNs depart from their papers. This one also:
 - trains both stages at once (the paper's "approximate joint training"), not in four alternating steps;
@@ -24,7 +25,7 @@ from detection.models.rcnn.two_stage import Outputs, TwoStage, region_losses
 from minigrad import Layer, Variable, as_variable, backend
 
 SMALLEST_ANCHOR, RATIOS = 32, (1 / 2, 1, 2)
-POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3
+POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3  # an anchor is an object from the first, and background below the second
 ANCHORS_PER_IMAGE, MOST_POSITIVES = 256, 128  # that a training step learns from
 BEFORE_NMS, NMS_IOU, AFTER_NMS = 6000, 0.7, 300
 SMALLEST_PROPOSAL = 2  # pixels
@@ -37,7 +38,7 @@ class RPN(Layer):
         self.hidden = L.Conv2d(512, 3, pad=1, rng=rng)
         self.offsets, self.scores = (L.Conv2d(values * k, 1, in_channels=512, rng=rng) for values in (4, 2))
         for conv in self.offsets, self.scores:
-            conv.W.data *= 0.1
+            conv.W.data *= 0.1  # so that the first proposals are nearly the anchors themselves
 
     def forward(self, maps: Variable) -> Variable:
         """Maps (N, C, rows, columns) to (N, anchors, 4 + 2): offsets, then logits of background and of object."""
@@ -61,7 +62,7 @@ class FasterRCNN(TwoStage):
         anchors, rpn = tile_anchors(self.shapes, maps.shape[2:], self.stride), self.rpn(maps)
         height, width = np.multiply(maps.shape[2:], self.stride)
         proposals = [filter_proposals(one, anchors, width, height) for one in backend.to_cpu(rpn.data)]
-        regions = self.choose_regions(maps, proposals, samples)
+        regions = self.choose_regions(maps, proposals, samples)  # (R, 5): the picture's number, and corners
         # 3. Region features: each region's part of the map, pooled to 7×7. A chunk at a time bounds the memory.
         features = (self.region_features(maps, chunk) for chunk in self.chunks(regions))
         # 4. The head: dense layers give each region four more offsets, and a score for each class.
@@ -71,7 +72,7 @@ class FasterRCNN(TwoStage):
         return F.roi_pooling(maps, regions, size=7, scale=1 / self.stride)
 
     def losses(self, outputs: Outputs, truths: list[Boxes]) -> dict[str, Variable]:
-        """The head's loss, and the same loss for the RPN: on a sample of the anchors, and with one class."""
+        """Softmax loss of the class and smooth L1 of the offsets: for the head, and for a sample of the anchors."""
         anchors, rpn = outputs.rpn
         chosen, labels, offsets = zip(*[anchor_targets(anchors, truth, self.rng) for truth in truths])
         picture = np.repeat(np.arange(len(truths)), [len(indices) for indices in chosen])

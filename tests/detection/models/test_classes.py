@@ -46,7 +46,7 @@ def test_classes_carry_over_by_name(name):
     np.testing.assert_allclose(candidates(reordered)[1], scores[..., [2, 0, 1]], atol=1e-6)
     for classes in ["dog", "emu", "fox"], ["emu", "dog", "cat", "fox"]:
         model = trained(name, classes, 1)
-        assert transfer.start_from(model, earlier) == ", but for emu, which start anew"
+        assert transfer.start_from(model, earlier) == "; starting anew: emu"
         new_boxes, new_scores = candidates(model)
         dog, emu, fox = (new_scores[..., classes.index(animal)] for animal in ("dog", "emu", "fox"))
         np.testing.assert_allclose(new_boxes, boxes, atol=1e-3)
