@@ -30,13 +30,13 @@ def test_every_part_passes(stand_in, tmp_path):
 
 
 def test_without_cupy_it_says_what_to_install(tmp_path):
-    done = benchmark(tmp_path, "raise ImportError(name='cupy')")
+    done = benchmark(tmp_path, "raise ModuleNotFoundError(name='cupy')")
     assert done.returncode == 1 and done.stderr.startswith("error: the GPU needs CuPy")
 
 
 def test_a_broken_cupy_is_told_from_a_missing_one(tmp_path):
     done = benchmark(tmp_path, "raise ImportError('====\\nOriginal error:\\n  no libcudart\\n====\\n')")
-    assert done.returncode == 1 and done.stderr.startswith("error: CuPy does not load (no libcudart): uninstall")
+    assert done.returncode == 1 and done.stderr.startswith("error: CuPy does not load (ImportError: no libcudart)")
 
 
 def test_the_report_goes_on_past_failures(tmp_path):
