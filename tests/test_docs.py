@@ -17,6 +17,7 @@ from detection import cli, metrics
 from detection.data.scenes import KINDS, draw_scene
 from minigrad import optimizers
 from tests.detection.conftest import scenes, tiny_backbones  # noqa: F401
+from tests.detection.models.test_detr import small_coco  # noqa: F401
 from tests.helpers import snippets
 
 ROOT = Path(__file__).parent.parent
@@ -47,13 +48,13 @@ def workplace(tmp_path, monkeypatch, request):
 
 
 @each(READMES)
-@pytest.mark.usefixtures("workplace")
+@pytest.mark.usefixtures("workplace", "small_coco")
 def test_the_readmes_commands_and_python_run(page):
     lines = [line for block in snippets(page, "|sh|bash") for line in block.splitlines()]
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("minidet ")]
     for arguments in commands:
         assert cli.main(arguments) == 0, arguments
-    assert detection.load("runs/train/best.h5").size == 64 and Path("runs/predict/new_photo.jpg").exists()
+    assert detection.load("runs/train/best.h5").size == 64 and Path("runs/predict/new_photo_2.jpg").exists()
     names = {}
     for code in snippets(page, "python"):
         exec(code, names)

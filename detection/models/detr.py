@@ -271,8 +271,8 @@ def set_targets(p: np.ndarray, boxes: np.ndarray, truth: Boxes) -> tuple[np.ndar
     A query with no object is taught "no object", unless it lies on a difficult object or in a crowd.
     """
     weights, wanted, objects = np.zeros_like(p), np.zeros_like(boxes), truth[~truth.ignored]
-    excused = on_ignored(corners(boxes).data.reshape(-1, 4), truth, 0.5).reshape(p.shape[:2])
-    weights[~excused, 0] = NO_OBJECT_WEIGHT
+    ignored = on_ignored(corners(boxes).data.reshape(-1, 4), truth, 0.5).reshape(p.shape[:2])
+    weights[~ignored, 0] = NO_OBJECT_WEIGHT
     for layer, (queries, partners) in enumerate(hungarian_match(p, boxes, objects)):
         weights[layer, queries, 0], weights[layer, queries, 1 + objects.labels[partners]] = 0, 1
         wanted[layer, queries] = objects.xyxy[partners]
