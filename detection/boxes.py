@@ -83,12 +83,14 @@ def cxcywh_to_xyxy(cxcywh: np.ndarray) -> np.ndarray:
 
 def xyxy_to_xywh(xyxy: np.ndarray) -> np.ndarray:
     """Corners (..., 4) to top left corner and size (..., 4), as COCO writes them."""
-    return np.concatenate([xyxy[..., :2], xyxy[..., 2:] - xyxy[..., :2]], axis=-1)
+    low, high = xyxy[..., :2], xyxy[..., 2:]
+    return np.concatenate([low, high - low], axis=-1)
 
 
 def xywh_to_xyxy(xywh: np.ndarray) -> np.ndarray:
     """Top left corner and size (..., 4) to corners (..., 4)."""
-    return np.concatenate([xywh[..., :2], xywh[..., :2] + xywh[..., 2:]], axis=-1)
+    low, size = xywh[..., :2], xywh[..., 2:]
+    return np.concatenate([low, low + size], axis=-1)
 
 
 def area(xyxy: np.ndarray) -> np.ndarray:
@@ -124,7 +126,8 @@ def nms(boxes: Boxes, threshold: float, limit: int | None = None) -> np.ndarray:
     for start in range(0, len(order), NMS_BLOCK):
         block = order[start : start + NMS_BLOCK]
         block = block[~drops(block, kept).any(axis=1)]
-        kept = np.concatenate([kept, block[_survivors(np.triu(drops(block, block), 1))]])
+        block = block[_survivors(np.triu(drops(block, block), 1))]
+        kept = np.concatenate([kept, block])
         if limit is not None and len(kept) >= limit:
             break
     return kept[:limit]

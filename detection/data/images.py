@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from detection.data.files import cannot_read, list_files
 from detection.errors import InputError
 
-ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
+type ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 
 MAX_PIXELS = 120_000_000  # room for a phone's 108 megapixels
 # Pillow runs an outside program to decode EPS, which IPTC can wrap. It knows the others only by their headers.

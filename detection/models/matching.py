@@ -46,13 +46,15 @@ def on_ignored(priors: np.ndarray, truth: Boxes, negative: float) -> np.ndarray:
 def sample(matches: np.ndarray, count: int, most_positives: int, rng: np.random.Generator) -> np.ndarray:
     """The indices of random positives, then of random negatives: at most `count` in all."""
     positives = rng.permutation(np.flatnonzero(matches >= 0))[:most_positives]
-    return np.concatenate([positives, rng.permutation(np.flatnonzero(matches == BACKGROUND))])[:count]
+    negatives = rng.permutation(np.flatnonzero(matches == BACKGROUND))
+    return np.concatenate([positives, negatives])[:count]
 
 
 def hard_examples(matches: np.ndarray, losses: np.ndarray, count: int, most_positives: int | None = None) -> np.ndarray:
     """The indices of the positives, then of the negatives with the highest `losses`: at most `count` in all."""
     positives, negatives = np.flatnonzero(matches >= 0)[:most_positives], np.flatnonzero(matches == BACKGROUND)
-    return np.concatenate([positives, negatives[np.argsort(-losses[negatives], kind="stable")]])[:count]
+    hardest_first = np.argsort(-losses[negatives], kind="stable")
+    return np.concatenate([positives, negatives[hardest_first]])[:count]
 
 
 def background_losses(predictions: Variable) -> np.ndarray:

@@ -173,7 +173,7 @@ class Blank(np.random.Generator):
         super().__init__(np.random.PCG64(0))
         self.room = room
 
-    def standard_normal(self, size: Any, *_: Any, **__: Any) -> np.ndarray:  # type: ignore[override]
+    def standard_normal(self, size: Any, *_: Any, **__: Any) -> np.ndarray:
         self.room -= math.prod(size)
         if self.room < 0:
             raise InputError("its notes describe a detector with more weights than the file holds")

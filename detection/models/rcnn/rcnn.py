@@ -54,6 +54,7 @@ def warp(image: Image.Image, boxes: np.ndarray, side: int, context: int) -> list
     """For each box (P, 4), a square that it fills but for `context` pixels on each side. Beyond the picture is grey."""
     margins = (boxes[:, 2:] - boxes[:, :2]) * context / (side - 2 * context)
     windows = boxes + np.hstack([-margins, margins])
-    border = int(np.hstack([-windows[:, :2], windows[:, 2:] - image.size]).max(initial=0)) + 1
+    beyond = windows[:, 2:] - image.size
+    border = int(max(-windows.min(initial=0), beyond.max(initial=0))) + 1
     framed = ImageOps.expand(image, border, GREY)
     return [framed.resize((side, side), Image.Resampling.BILINEAR, window) for window in (windows + border).tolist()]

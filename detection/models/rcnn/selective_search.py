@@ -71,9 +71,11 @@ def texture_bins(channels: np.ndarray) -> np.ndarray:
     from skimage.filters import gaussian
 
     smooth = np.pad(gaussian(channels, 1, channel_axis=2).astype(np.float32), [(1, 1), (1, 1), (0, 0)], "edge")
-    slope = np.stack([smooth[1:-1, 2:] - smooth[1:-1, :-2], smooth[2:, 1:-1] - smooth[:-2, 1:-1]]).transpose(0, 3, 1, 2)
+    across, down = smooth[1:-1, 2:] - smooth[1:-1, :-2], smooth[2:, 1:-1] - smooth[:-2, 1:-1]
+    slope = np.stack([across, down]).transpose(0, 3, 1, 2)
     angles = np.arange(DIRECTIONS, dtype=np.float32) * (2 * np.pi / DIRECTIONS)
-    rise = np.maximum(np.tensordot(np.stack([np.cos(angles), np.sin(angles)], axis=1), slope, 1), 0)
+    directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    rise = np.maximum(np.tensordot(directions, slope, 1), 0)
     rise *= TEXTURE_BINS / (rise.max(axis=(0, 2, 3), keepdims=True) + 1e-3)
     return rise.astype(np.uint8).reshape(-1, *channels.shape[:2])
 
@@ -97,7 +99,8 @@ def boxes_of(segments: np.ndarray) -> np.ndarray:
 def neighbours(segments: np.ndarray) -> np.ndarray:
     """The pairs (E, 2) of segments that touch, each once."""
     across, down = (np.stack([s[:-1], s[1:]], axis=-1)[s[:-1] != s[1:]] for s in (segments.T, segments))
-    return np.unique(np.sort(np.concatenate([across, down]), axis=1), axis=0)
+    pairs = np.concatenate([across, down])
+    return np.unique(np.sort(pairs, axis=1), axis=0)
 
 
 def similarity(regions: Regions, a: np.ndarray | int, b: np.ndarray, picture: int) -> np.ndarray:
@@ -143,4 +146,5 @@ def _join(regions: Regions, a: int, b: int, new: int) -> None:
 
 
 def _around(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.concatenate([np.minimum(a, b)[..., :2], np.maximum(a, b)[..., 2:]], axis=-1)
+    low, high = np.minimum(a, b)[..., :2], np.maximum(a, b)[..., 2:]
+    return np.concatenate([low, high], axis=-1)
