@@ -4,6 +4,7 @@ import os
 import struct
 import warnings
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,20 +17,23 @@ type ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 
 MAX_PIXELS = 120_000_000  # room for a phone's 108 megapixels
 # Pillow runs an outside program to decode EPS, which IPTC can wrap. It knows the others only by their headers.
-FORMATS = sorted(
-    set(Image.registered_extensions().values()).intersection(Image.OPEN)
-    - {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
-)
-SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS}
-SUFFIXES |= {".mpo", ".dng", ".heic", ".heif"}  # a JPEG, a TIFF, and two that are reported and not passed over
+NOT_READ = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
+MORE_SUFFIXES = {".mpo", ".dng", ".heic", ".heif"}  # a JPEG, a TIFF, and two that are reported and not passed over
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS stands in for it
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about damaged EXIF, and with no file name
 
 
+@cache
+def readable() -> dict[str, str]:
+    """The format of each suffix that Pillow decodes. To ask loads all its plugins, so that waits until it is needed."""
+    known = Image.registered_extensions()
+    return {suffix: name for suffix, name in known.items() if name in Image.OPEN and name not in NOT_READ}
+
+
 def is_image(file: Path) -> bool:
-    return file.suffix.lower() in SUFFIXES
+    return file.suffix.lower() in readable() or file.suffix.lower() in MORE_SUFFIXES
 
 
 def find_images(folder: str | Path) -> list[Path]:
@@ -60,7 +64,7 @@ def decode(source: ImageSource, at_least: int | None) -> tuple[Image.Image, tupl
             source = Image.fromarray(source)
         if isinstance(source, Image.Image):
             return set_upright(source, at_least=None)  # a reduced decoding would change the caller's image
-        with Image.open(os.fspath(source), formats=FORMATS) as image:
+        with Image.open(os.fspath(source), formats=sorted(set(readable().values()))) as image:
             return set_upright(image, at_least)
     except FileNotFoundError as error:
         raise ValueError("no such file") from error

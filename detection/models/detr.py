@@ -91,6 +91,8 @@ class DETR(Detector):
     new_labels: Sequence[int] = ()  # the classes that the weights it started from did not know
 
     def build(self, rng: np.random.Generator) -> None:
+        if self.backbone_name != self.default_backbone:
+            raise OptionError(f"detr starts from COCO's weights, which are for resnet50, not {self.backbone_name}")
         self.projection = L.Conv2d(self.width, 1, rng=rng)
         self.encoder = [EncoderLayer(self.width, self.heads, self.hidden, rng) for _ in range(self.depth)]
         self.queries = Parameter(rng.standard_normal((self.query_count, self.width)).astype(np.float32), "queries")
@@ -154,8 +156,6 @@ class DETR(Detector):
         }
 
     def load_pretrained(self) -> None:
-        if self.backbone_name != self.default_backbone:
-            raise OptionError(f"detr starts from COCO's weights, which are for resnet50, not {self.backbone_name}")
         earlier = copy(self)  # with the same layers, but for COCO's classes
         earlier.classes, earlier.class_head = coco.CLASSES, L.Linear(1 + len(coco.CLASSES))
         earlier.load_weights(coco.weights_file())

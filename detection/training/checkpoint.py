@@ -80,19 +80,19 @@ def load(path: str | Path, device: str = "cpu", model: str | type | None = None)
     "coco" names DETR with COCO's 80 classes, which is downloaded once. No other checkpoint needs the network.
     """
     with _naming(path):
-        path = coco.weights_file() if is_coco(path) else path
+        path = coco.weights_file() if (is_ours := is_coco(path)) else path
     notes = read_notes(path)
     kind = class_for(notes, model, path)
     with _naming(path):
         blank = Blank(room=Path(path).stat().st_size // 2)  # twice as many weights as the file can hold
         detector = kind(notes["classes"], notes["backbone"], notes["size"], pretrained=False, seed=blank)
     detector.to_device(device)
-    load_into(detector, path, notes)
+    load_into(detector, path, notes, try_out=not is_ours)
     detector.overlapping = notes.get("overlapping")
     return detector
 
 
-def load_into(detector: Detector, path: str | Path, notes: dict[str, Any]) -> None:
+def load_into(detector: Detector, path: str | Path, notes: dict[str, Any], try_out: bool = True) -> None:
     with _naming(path):
         serializers.load_weights(path, stored_params(detector, path))
         detector.threshold, detector.nms_iou = notes["threshold"], notes["nms_iou"]
@@ -100,7 +100,8 @@ def load_into(detector: Detector, path: str | Path, notes: dict[str, Any]) -> No
         if fault := _fault(detector):
             raise InputError(fault)
         try:
-            call_every_layer(detector)  # a layer that learns its width has taken whatever width the file gave it
+            if try_out:  # a layer that learns its width has taken whatever width the file gave it
+                call_every_layer(detector)
         except ValueError as error:
             raise InputError(f"its layers do not fit together: {error}") from error
 

@@ -59,8 +59,10 @@ def test_any_batch_of_any_shape_gives_the_same_candidates(tiny_backbones, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backbone", backbones.BACKBONES)
-@pytest.mark.parametrize("name", ONE_STAGE)
+@pytest.mark.parametrize(
+    ("name", "backbone"),
+    [(name, net) for name in ONE_STAGE for net in backbones.BACKBONES if name != "detr" or net == "resnet50"],
+)
 def test_each_backbone_exports(tmp_path, name, backbone):
     size = 75 if name == "ssd" else 64  # its odd maps are pooled in ceil mode
     assert_same_candidates(*exported(tmp_path, name, backbone, size), [(90, 90), (120, 50)])

@@ -63,7 +63,8 @@ def test_a_run_resumes_on_the_other_device(scenes, tmp_path):
 
 
 # In float32, rounding may tip a ReLU or a pooling the other way, which the many regions of an R-CNN make likely.
-PRECISIONS = [(name, "float64", 1e-6) for name in MODELS] + [(name, "float32", 1e-3) for name in ("grid", "center")]
+PRECISIONS = [pytest.param(name, "float64", 1e-6, marks=[pytest.mark.slow] * ("rcnn" in name)) for name in MODELS]
+PRECISIONS += [(name, "float32", 1e-3) for name in ("grid", "center")]
 
 
 @pytest.mark.parametrize("objects", [0, 2])

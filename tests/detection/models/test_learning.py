@@ -33,7 +33,7 @@ def few_scenes(size, cars):
     return [resize(next(apart), (size, size)) for _ in range(4)]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("rcnn" in name)) for name in MODELS])
 def test_learns_a_few_scenes(name):
     size, steps, lr = RUNS[name]
     scenes, model = few_scenes(size, cars=1 if name == "box" else 2), model_named(name)(KINDS, size=size)
