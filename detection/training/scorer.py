@@ -51,10 +51,13 @@ class Scorer:
                 probe, kept = Views(views.records[:BATCH], self.model, views.__getitem__, room=0), len(views.cache)
                 seconds = seconds * (1 - kept / len(views)) + kept * self.seconds_a_photo(probe)
         cost = seconds or len(self.photos) * self.model.scoring_cost / batch  # in steps, which no other program sways
+        self.is_costly = seconds > 2 * CHECK_SHARE * schedule.length
         self.checks = min(CHECKS, 1 + int(CHECK_SHARE * schedule.length / cost))
         return seconds
 
     def is_due(self, progress: float, scored_at: float) -> bool:
+        if self.is_costly:  # an early score would take the place of many steps
+            return progress >= 1
         return progress >= 1 or math.floor(progress * self.checks) > math.floor(scored_at * self.checks)
 
     def score(self, schedule: Schedule) -> Validation:

@@ -15,6 +15,7 @@ from detection.boxes import Boxes
 from detection.data import Record
 from detection.models.center import Center
 from detection.training import RunFolder, Settings, checkpoint, pictures, reading, scorer
+from detection.training.schedule import Schedule
 from minigrad import DeviceError, backend
 from tests.detection.running import differences, minidet, rows_of
 from tests.detection.test_runs import SMALL, during_step, no_pictures, score_as, unbroken  # noqa: F401
@@ -148,3 +149,11 @@ def test_auto_says_why_it_takes_the_cpu(monkeypatch, capsys):
     monkeypatch.setattr(backend, "require_gpu", fail)
     Center(["car"]).to_device("auto")
     assert capsys.readouterr().err == "Using the CPU (libcublas.so.12 is missing)\n"
+
+
+@pytest.mark.parametrize(("seconds", "early"), [(2, True), (40, False)])
+def test_a_timed_run_does_not_spend_its_steps_on_an_early_score(monkeypatch, seconds, early):
+    monkeypatch.setattr(scorer.Scorer, "fit_into", lambda *_: seconds)
+    judge = scorer.Scorer(Center(["car"]), [], RunFolder())
+    judge.plan(Schedule(100, None, 5), 4, False)
+    assert (judge.is_due(0.3, scored_at=-1), judge.is_due(1, scored_at=-1)) == (early, True)
