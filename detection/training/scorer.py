@@ -89,6 +89,8 @@ class Scorer:
         records, size = self.photos.records, self.model.size
         is_slow = self.seconds_a_photo(Photos(records[:1], size)) > 1  # the first call also draws weights: no measure
         each = self.seconds_a_photo(probe := Photos(records[: 1 if is_slow else BATCH], size))
+        if each * len(records) > CHECK_SHARE * run_seconds and not is_slow:  # then it pays to time a warm batch
+            each = min(each, self.seconds_a_photo(probe))
         affordable = max(len(probe), int(MOST_SCORING * run_seconds / each))
         if affordable < len(records):
             say(f"There is time to score only {affordable} of them; `minidet eval` scores all")
