@@ -57,6 +57,7 @@ class Detector(Model):
         self.threshold = 0.25  # the confidence that `predict` asks for; training sets it to that of the best F1
         self.overlapping: list[list[int]] | None = None  # pairs of classes that may share a box; None allows all
         self.single_class = False  # whether it learned all of its data's classes as one
+        self.tile = 0  # the side, in a photo's own pixels, of the windows that it is seen through; 0 for all at once
         self.on_gpu = False
         self.rng = np.random.default_rng(0)  # for what a step draws at random; a trainer renews it at each
         self.backbone_name, rng = backbone or self.default_backbone, np.random.default_rng(seed)
