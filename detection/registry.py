@@ -26,6 +26,7 @@ BACKBONES = {
     "dinov2-small": "detection.backbones.dinov2:DINOv2Small",
     "darknet": "detection.backbones.darknet:Darknet",
 }
+WRITTEN_FORMATS = ("voc", "yolo", "coco")  # those in `data/formats/` that have a writer
 COCO, COCO_WEIGHTS = "coco", "detr-resnet50"  # the checkpoint that needs no training, and the name of its file
 
 

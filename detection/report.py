@@ -80,13 +80,14 @@ def boxes_in(records: list[Record]) -> Boxes:
     return Boxes.concatenate([record.boxes for record in records])
 
 
-def sheet_folder(data: Path, out: str | None) -> Path:
+def sheet_folder(data: Path | list[Path], out: str | None) -> Path:
     """`out`, or else runs/check, or a temporary folder if that cannot be used. It is never inside the user's data."""
-    folder = Path(out or "runs/check")
-    if not out and (is_inside(folder, data) or not os.access(".", os.W_OK)):
+    folder, roots = Path(out or "runs/check"), data if isinstance(data, list) else [data]
+    if not out and (any(is_inside(folder, root) for root in roots) or not os.access(".", os.W_OK)):
         folder = Path(tempfile.mkdtemp(prefix="minidet-"))
-    if is_inside(folder, data):
-        raise InputError(f"{folder} is inside the dataset {data}: name a folder outside it with --out")
+    for root in roots:
+        if is_inside(folder, root):
+            raise InputError(f"{folder} is inside the dataset {root}: name a folder outside it with --out")
     return folder
 
 

@@ -7,20 +7,30 @@ from pathlib import Path
 
 from PIL import Image
 
-from detection.data.files import fold, is_inside
+from detection.data.files import fold, is_inside, write_lines
 from detection.data.formats import FORMATS
 from detection.data.images import is_image, orientation_of, read_image
-from detection.data.records import Dataset, Problem
+from detection.data.records import MODEL_MARK, Dataset, Problem
 from detection.errors import InputError
+from detection.registry import WRITTEN_FORMATS
+
+NOTE = """# Model-labelled
+
+A model drew boxes in this folder, and some may be wrong or missing. Delete this note once they are all corrected.
+While it is here, `minidet` prefers the labels of any other folder that has the same photo."""
 
 
 def write_dataset(dataset: Dataset, format: str, out: str | Path) -> list[Problem]:
-    """Copy a dataset into a new folder, in one of FORMATS. Returns what that format could not hold."""
-    if format not in FORMATS:
-        raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    """Copy a dataset into a new folder, in one of WRITTEN_FORMATS. Returns what that format could not hold."""
+    if format not in WRITTEN_FORMATS:
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(WRITTEN_FORMATS)}")
+    if not dataset.records:
+        raise InputError(f"{dataset.root or 'the dataset'}: no usable photos to write")
     writer, out, copies = FORMATS[format], Path(out), []
     try:
-        check_destination(out, dataset)
+        check_destination(out, dataset.roots)
+        if dataset.model_labelled:  # first, so that not even half a folder passes for the work of people
+            write_lines(out / MODEL_MARK, [NOTE, "", writer.HOW_TO_OPEN.format(out=".")])
         for record, stem in zip(dataset.records, unique_stems([record.image for record in dataset.records])):
             place = out / writer.PHOTO_FOLDER.format(split=record.split) / stem
             copies.append(replace(record, image=copy_photo(record.image, place, writer.PHOTO_FORMATS)))
@@ -29,13 +39,21 @@ def write_dataset(dataset: Dataset, format: str, out: str | Path) -> list[Proble
         raise InputError(f"{out}: cannot be written: {error}") from error
 
 
-def check_destination(out: Path, dataset: Dataset) -> None:
-    if not dataset.records:
-        raise InputError(f"{dataset.root or 'the dataset'}: no usable photos to write")
+def write_predictions(dataset: Dataset, format: str, out: str | Path, model: str) -> str:
+    """Write the boxes that a model found as labels to correct, with their photos. Returns how to open them."""
+    write_dataset(replace(dataset, model_labelled=True), format, out)
+    with Path(out, MODEL_MARK).open("a", encoding="utf-8", errors="replace") as note:
+        note.write(f"\nThe model was `{model}`.\n")
+    return FORMATS[format].HOW_TO_OPEN.format(out=out)
+
+
+def check_destination(out: Path, inputs: list[Path]) -> None:
+    """Refuse a folder that holds anything, or that lies in one of the user's folders."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out}: is not empty; name a new folder")
-    if dataset.root and is_inside(out, dataset.root):
-        raise InputError(f"{out}: is inside the dataset {dataset.root}; name a folder outside it")
+    for folder in inputs:
+        if folder.is_dir() and is_inside(out, folder):
+            raise InputError(f"{out}: is inside the dataset {folder}; name a folder outside it")
 
 
 def unique_stems(photos: list[Path]) -> list[str]:

@@ -1,15 +1,18 @@
 """Reading a dataset in whichever format it has."""
 
+import os
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from detection.data.files import UNREADABLE, fold, list_files
 from detection.data.formats import FORMATS
 from detection.data.images import find_images, is_image
+from detection.data.joining import join
 from detection.data.layout import Folder, distance
 from detection.data.names import YAML_SUFFIXES, read_yaml
-from detection.data.records import SPLITS, Dataset, Entry, Kind, Labels, Problem, Record
+from detection.data.records import MODEL_MARK, SPLITS, Dataset, Entry, Kind, Labels, Problem, Record
 from detection.data.splits import PRECEDENCE, read_given_splits, settle_splits
 from detection.data.validate import check_entries, name_classes
 from detection.errors import InputError
@@ -17,12 +20,19 @@ from detection.errors import InputError
 FEW = 3  # so many background photos are no sign of unfinished labelling, even in a tiny set
 
 
-def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
-    """Read and check the labelled photos in a folder, or those of one `data.yaml` or COCO JSON file.
+def read_dataset(path: str | Path | Sequence[str | Path], single_class: str | None = None) -> Dataset:
+    """Read and check the labelled photos in a folder, or those of one file of labels. Several are joined.
 
     What cannot be used is left out and listed in `problems`. With `single_class`, every object gets that name.
     """
-    folder = open_folder(path := Path(path))
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    if not (parts := [read_one(each, single_class) for each in dict.fromkeys(map(Path, paths))]):
+        raise InputError("name a folder of labelled photos")
+    return join(parts) if len(parts) > 1 else parts[0]
+
+
+def read_one(path: Path, single_class: str | None) -> Dataset:
+    folder = open_folder(path)
     labels = read_labels(folder, path)
     if single_class is not None:
         merge_classes(labels, single_class)
@@ -34,7 +44,8 @@ def read_dataset(path: str | Path, single_class: str | None = None) -> Dataset:
     records = settle_splits(check_entries(labels.entries, classes, problems), folder.root, problems)
     problems += missing_boxes(records, folder.root)
     left_out = len(folder.photos) - len(records)
-    return Dataset(classes, records, problems, folder.root, single_class is not None, labels.format, left_out, path)
+    merged, marked = single_class is not None, (folder.root / MODEL_MARK).exists()
+    return Dataset(classes, records, problems, folder.root, merged, labels.format, left_out, path, marked)
 
 
 def open_folder(path: Path) -> Folder:

@@ -11,6 +11,7 @@ from detection.errors import InputError
 
 SPLITS = ("train", "val", "test")
 SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+MODEL_MARK = "MODEL-LABELLED.md"  # the note in a folder whose labels a model made
 
 
 class Kind(Enum):
@@ -23,6 +24,7 @@ class Kind(Enum):
     CLASS = "Class names"
     EMPTY = "Photos without boxes"
     SPLIT = "Splits"
+    TWICE = "Photos that stand in two folders, and count once"
 
 
 @dataclass
@@ -100,6 +102,16 @@ class Dataset:
     format: str = ""
     left_out: int = 0  # the photos in the folder that are not among the records
     source: Path | None = None  # the folder or file that was named to read it
+    model_labelled: bool = False  # whether a model made its labels, or some of them
+    parts: list[Dataset] = field(default_factory=list, repr=False)  # if joined; `root` and `source` are the first's
+
+    @property
+    def roots(self) -> list[Path]:
+        return [part.root for part in self.parts or [self] if part.root]
+
+    @property
+    def sources(self) -> list[Path]:
+        return [part.source for part in self.parts or [self] if part.source]
 
     @property
     def splits(self) -> list[str]:
@@ -113,5 +125,6 @@ class Dataset:
             wanted = "test"
         if not (records := [record for record in self.records if wanted in (record.split, "all")]):
             there_are = ", ".join(self.splits) or "none"
-            raise InputError(f"{self.root or 'the dataset'}: no usable photos in split {name!r}; splits: {there_are}")
+            folders = ", ".join(map(str, self.roots)) or "the dataset"
+            raise InputError(f"{folders}: no usable photos in split {name!r}; splits: {there_are}")
         return records

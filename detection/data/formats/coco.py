@@ -21,6 +21,9 @@ MAX_JSON_BYTES = 1000 * MEGABYTE  # about twice COCO's own training file
 SECTIONS = {"images": ("id", "file_name"), "categories": ("id", "name"), "annotations": ()}  # and the keys they need
 PHOTO_FOLDER = "{split}"
 PHOTO_FORMATS = ("PNG", "JPEG")
+HOW_TO_OPEN = (
+    'To correct them in makesense.ai: load the photos in "{out}", then import the JSON in annotations/ as COCO'
+)
 
 type Item = dict[str, Any]
 

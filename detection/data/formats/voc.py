@@ -19,6 +19,7 @@ LONG_ATTRIBUTE = re.compile(rb"""=\s*("[^"<]{256}|'[^'<]{256})""")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 PHOTO_FOLDER = "JPEGImages"
 PHOTO_FORMATS = ("JPEG",)  # readers add `.jpg` to the names in the lists
+HOW_TO_OPEN = 'To correct them in LabelImg: labelImg "{out}/JPEGImages" "{out}/classes.txt" "{out}/Annotations"'
 
 
 def read(folder: Folder) -> Labels:

@@ -21,6 +21,7 @@ from detection.data.validate import number, read_objects
 
 PHOTO_FOLDER = "images/{split}"
 PHOTO_FORMATS = ("PNG", "JPEG")
+HOW_TO_OPEN = 'To correct them, upload the folder "{out}" to Roboflow, or to any tool that takes Ultralytics YOLO'
 ROW_OF_NUMBERS = re.compile(r"([-+.\de]+\s+){4}[-+.\d]")
 OTHER_NAME_LISTS = ("labels", "names", "class_names", "predefined_classes")  # read where there is no `classes.txt`
 
