@@ -32,11 +32,15 @@ def class_colour(label: int) -> Colour:
     return red, green, blue
 
 
-def draw_boxes(image: Image.Image, boxes: Boxes, classes: list[str], scores: bool = True) -> Image.Image:
-    """The boxes in the colours of their classes, each with its name and, if `scores`, its confidence."""
-    boxes = boxes[np.argsort(-boxes.scores, kind="stable")]
-    colours = [class_colour(label) for label in boxes.labels.tolist()]
-    return _annotate(image, boxes, _names(boxes, classes, scores), colours)
+def draw_boxes(
+    image: Image.Image, boxes: Boxes, classes: list[str], scores: bool = True, ids: np.ndarray | None = None
+) -> Image.Image:
+    """The boxes in the colours of their classes, each with its id, its name and, if `scores`, its confidence."""
+    boxes = boxes[order := np.argsort(-boxes.scores, kind="stable")]
+    texts = _names(boxes, classes, scores)
+    if ids is not None:
+        texts = [f"#{number} {text}" for number, text in zip(ids[order], texts)]
+    return _annotate(image, boxes, texts, [class_colour(label) for label in boxes.labels.tolist()])
 
 
 def draw_mistakes(image: Image.Image, found: Boxes, truth: Boxes, classes: list[str], threshold: float) -> Image.Image:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+EXTRAS = {"onnx": "onnx onnxruntime", "rcnn": "scikit-image", "video": "av", "mpi": "mpi4py"}  # as in pyproject.toml
+
 
 class InputError(Exception):
     """A file, folder or setting that cannot be used. The message is one line that names the cause."""
@@ -16,13 +18,18 @@ class OptionError(InputError):
     """Options that make no sense, whatever the files hold. For a command it is a bad call, with status 2."""
 
 
+def how_to_install(extra: str) -> str:
+    """It names the libraries themselves, since "minigrad" on PyPI is someone else's package."""
+    return f'run pip install -U {EXTRAS[extra]} (or, in a clone, pip install ".[{extra}]")'
+
+
 def require(module: str, extra: str, purpose: str) -> Any:
     """An optional library, or an error that says how to install it."""
     try:
         return importlib.import_module(module)
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI
-        cause, advice = str(error).partition("\n")[0], f'in the checkout, run pip install ".[{extra}]"'
-        raise InputError(f"{purpose} needs the {extra} extra ({cause}): {advice}") from error
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{purpose} needs the {extra} extra ({cause}): {how_to_install(extra)}") from error
 
 
 @contextmanager

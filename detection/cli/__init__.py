@@ -5,18 +5,20 @@ import io
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
+from importlib import metadata
 
 from detection.errors import one_line_errors
-from detection.registry import BACKBONES, COCO_WEIGHTS
+from detection.registry import BACKBONES, COCO_WEIGHTS, WRITTEN_FORMATS
 from detection.settings import DEVICES, Settings
 
-DATA_HELP = "a folder of photos with Pascal VOC, YOLO or COCO labels; the format is recognised"
+DATA_HELP = "folders of labelled photos; each one's format is recognised"
 GETTING_STARTED = """to get started:
   minidet predict coco photo.jpg                  find everyday objects, with no training
   minidet check photos/                           see that the labels are read as you meant them
   minidet train photos/ --minutes 5               train, and write runs/train
   minidet train --resume runs/train               go on after Ctrl-C or a crash
   minidet predict runs/train/best.h5 new.jpg      find objects, and draw them in runs/predict
+  minidet label runs/train/best.h5 new/ --to yolo --out more/      label photos, for you to correct
 
 `minidet COMMAND --help` lists a command's options. Exit status: 0, 1 for a bad input, 2 for a bad call."""
 
@@ -44,10 +46,38 @@ def add_checkpoint(parser: argparse.ArgumentParser, device: bool = True) -> None
         parser.add_argument("--device", choices=DEVICES, help="default: cpu")
 
 
-def confidence(text: str) -> float:
+def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"must be from 0 to 1, such as 0.5, not {text}")
     return float(text)
+
+
+def add_prediction(parser: argparse.ArgumentParser, sources: str) -> None:
+    """The options that `predict` shares with `label`."""
+    add_checkpoint(parser)
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=sources)
+    parser.add_argument("--conf", type=fraction, metavar="T", help="lowest score (default: the best F1's)")
+    parser.add_argument("--classes", metavar="A,B", help="keep only these classes")
+    parser.add_argument("--iou", type=fraction, metavar="T", help="drop a box that overlaps a better one by more")
+    parser.add_argument("--size", type=int, metavar="PX", help="the network's input (default: as in training)")
+    add_tile(parser)
+
+
+def add_tile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--tile", type=int, metavar="PX", help="a window's side; 0 for none (default: as in training)")
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
+
+
+def add_destination(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--to", choices=WRITTEN_FORMATS, required=True)
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder, for the photos and their labels")
+
+
+def version() -> str:
+    return next((package.version for package in metadata.distributions(name="minigrad")), "(not installed)")
 
 
 def add_json(parser: argparse.ArgumentParser, what: str = "print the result as JSON") -> None:
@@ -62,6 +92,7 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         suggest_on_error=True,
     )
+    parser.add_argument("--version", action="version", version=f"minidet {version()}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -70,25 +101,32 @@ def make_parser() -> argparse.ArgumentParser:
     add_settings(command("train", "train a detector on labelled photos"))
 
     add_checkpoint(score := command("eval", "score a detector on labelled photos"))
-    score.add_argument("data", metavar="DATA", help=DATA_HELP)
+    add_data(score)
     score.add_argument("--split", default="val", metavar="NAME", help="train, val (the default), test or all")
+    add_tile(score)
     add_json(score)
 
-    add_checkpoint(predict := command("predict", "find objects in photos and videos"))
-    predict.add_argument("sources", nargs="+", metavar="SOURCE", help="photos, folders of them, or videos")
-    predict.add_argument("--conf", type=confidence, metavar="T", help="lowest score (default: the best F1's)")
+    predict = command("predict", "find objects in photos, videos and a camera's view")
+    add_prediction(predict, "photos, folders of them, videos, or a camera's number")
+    predict.add_argument("--track", action="store_true", help="follow objects through a video, and count each once")
     predict.add_argument("--out", metavar="DIR", help="for drawn copies (default: runs/predict; with --json, none)")
+    predict.add_argument("--crops", action="store_true", help="also cut out each object, into DIR/crops/CLASS")
+    predict.add_argument("--csv", metavar="FILE", help="also write a table, with a row for each box")
     add_json(predict, "print a line of JSON for each photo or frame")
 
-    check = command("check", "list a dataset's problems, count its labels and draw some")
-    check.add_argument("data", metavar="DATA", help=DATA_HELP)
+    add_prediction(label := command("label", "write what a detector finds as labels to correct"), "photos or folders")
+    add_destination(label)
+
+    add_data(check := command("check", "list a dataset's problems, count its labels and draw some"))
     check.add_argument("--out", metavar="DIR", help="for the sheet of labels (default: runs/check; with --json, none)")
     add_json(check)
 
-    convert = command("convert", "copy a dataset into another label format")
-    convert.add_argument("data", metavar="DATA", help=DATA_HELP)
-    convert.add_argument("--to", choices=("voc", "yolo", "coco"), required=True)
-    convert.add_argument("--out", metavar="DIR", required=True, help="a new folder")
+    add_data(convert := command("convert", "copy a dataset into another label format"))
+    add_destination(convert)
+
+    info = command("info", "say what a checkpoint is, what it finds and how it scored")
+    info.add_argument("path", metavar="CHECKPOINT", help="a run's best.h5 or last.h5, or coco")
+    add_json(info)
 
     export = command("export", "write a one-stage detector as ONNX, for other programs")
     add_checkpoint(export, device=False)

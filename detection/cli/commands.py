@@ -13,10 +13,13 @@ import detection
 from detection import report
 from detection.backbones import make_backbone
 from detection.backbones.vgg_files import import_vgg16
-from detection.cli.predict import predict, unused_name
+from detection.cli.info import info
+from detection.cli.outputs import unused_name
+from detection.cli.predict import label, predict
 from detection.data import Dataset, Problem, read_dataset, write_dataset
 from detection.errors import InputError, OptionError
-from detection.export import export_onnx
+from detection.export import Exported, is_onnx
+from detection.inference.predictor import tuned
 from detection.models import Detector, coco
 from detection.registry import COCO_WEIGHTS
 
@@ -26,8 +29,8 @@ def train(**options: Any) -> int:
     return 0
 
 
-def evaluate(detector: Detector, data: str, split: str, as_json: bool) -> int:
-    scores = detection.evaluate(detector, data, split)
+def evaluate(detector: Detector, data: list[str], split: str, tile: int | None, as_json: bool) -> int:
+    scores = detection.evaluate(tuned(detector, tile=tile), data, split)
     if as_json:
         print(json.dumps(scores.as_dict()))
         return 0
@@ -41,22 +44,23 @@ def evaluate(detector: Detector, data: str, split: str, as_json: bool) -> int:
     return 0
 
 
-def check(data: str, out: str | None, as_json: bool) -> int:
+def check(data: list[str], out: str | None, as_json: bool) -> int:
     try:
         dataset = read_dataset(data)
     except InputError as error:
         if not as_json:
             raise
-        dataset = Dataset([], [], [Problem(Path(data), str(error).removeprefix(f"{Path(data)}: "))])
+        folder = next((Path(each) for each in data if str(error).startswith(f"{Path(each)}: ")), Path(data[0]))
+        dataset = Dataset([], [], [Problem(folder, str(error).removeprefix(f"{folder}: "))])
     print(json.dumps(report.as_dict(dataset)) if as_json else report.as_text(dataset), flush=True)
     if dataset.root and dataset.records and (out or not as_json):
-        sheet = unused_name(report.sheet_folder(dataset.root, out), "labels")
+        sheet = unused_name(report.sheet_folder(dataset.roots, out), "labels")
         report.labels_sheet(dataset).save(sheet, quality=90)
         print(f"See the labels drawn in {sheet}", file=sys.stderr)
     return 1 if dataset.problems else 0
 
 
-def convert(data: str, to: str, out: str) -> int:
+def convert(data: list[str], to: str, out: str) -> int:
     dataset = read_dataset(data)
     for problem in dataset.problems:
         print(problem, file=sys.stderr)
@@ -67,7 +71,7 @@ def convert(data: str, to: str, out: str) -> int:
 
 
 def export(detector: Detector, out: str) -> int:
-    export_onnx(detector, out)
+    detector.export(out)
     print(f"Wrote {out}")
     return 0
 
@@ -84,14 +88,23 @@ def weights(name: str, source: str | None) -> int:
     return 0
 
 
+def open_detector(command: str, checkpoint: str, device: str, model: str | None) -> Detector:
+    if not is_onnx(checkpoint):
+        return detection.load(checkpoint, device, model)
+    if command not in ("predict", "label") or device == "gpu":
+        raise OptionError(f"{checkpoint}: predict and label run it, on the CPU. For all else, name its .h5 checkpoint")
+    return Exported(checkpoint)
+
+
 def run(command: str, **options: Any) -> int:
     tqdm.set_lock(threading.RLock())  # its own is for many processes, and is reported as leaked after a SIGTERM
-    if "checkpoint" in options:
-        options["detector"] = detection.load(options.pop("checkpoint"), options.pop("device"), options.pop("model"))
+    if (checkpoint := options.pop("checkpoint", None)) is not None:
+        options["detector"] = open_detector(command, checkpoint, options.pop("device"), options.pop("model"))
+        options |= {"checkpoint": checkpoint} if command == "label" else {}  # its labels say who made them
     return COMMANDS[command](**options)
 
 
 COMMANDS: dict[str, Callable[..., int]] = {
-    "train": train, "eval": evaluate, "predict": predict, "check": check,
-    "convert": convert, "export": export, "weights": weights,
+    "train": train, "eval": evaluate, "predict": predict, "label": label, "check": check,
+    "convert": convert, "info": info, "export": export, "weights": weights,
 }  # fmt: skip

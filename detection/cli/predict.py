@@ -1,111 +1,187 @@
-"""`minidet predict`: photos, folders and videos, to lines of text and drawn copies."""
+"""`minidet predict` and `minidet label`. A source that cannot be read is named, and the others are still done."""
 
 import itertools
 import json
 import sys
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from importlib.util import find_spec
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
-from detection.boxes import Boxes
-from detection.data.files import list_files
-from detection.data.images import is_image, read_image
-from detection.draw import draw_boxes
+from detection.cli.outputs import open_table, save_crops, unused_name
+from detection.data import Dataset, Record, check_destination, write_predictions
 from detection.errors import InputError
-from detection.inference.video import is_video, open_video
+from detection.inference.camera import is_camera
+from detection.inference.frames import Frame, photo_frame
+from detection.inference.predictor import labels_named
+from detection.inference.sources import CROPS, files_in, is_moving, open_moving, tally
 from detection.models import Detector
+from detection.results import CORNERS, Detections
+
+DEFAULT_OUT = "runs/predict"
 
 
-def predict(detector: Detector, sources: list[str], conf: float | None, out: str | None, as_json: bool) -> int:
-    """A source that cannot be read is named and makes the status 1, and the others are still done."""
-    folder = Path(out) if out else None if as_json else Path("runs/predict")
-    if folder and folder.is_file():
+def predict(
+    detector: Detector, sources: list[str], out: str | None, as_json: bool, csv: str | None, crops: bool, **options: Any
+) -> int:
+    find, folder, reader = finder(detector, **options), Path(out or DEFAULT_OUT), Reader()
+    if folder.is_file() and (out or crops or not as_json):
         raise InputError(f"{folder} is a file, not a folder")
-    paths: list[str] = []
-    failures: list[InputError] = []
-    for source in sources:  # all are listed before the first copy is drawn, which could land in one of them
-        with _reporting(failures):
-            paths += _files_in(Path(source), folder) if Path(source).is_dir() else [source]
-    for path in paths:
-        with _reporting(failures):
-            (_predict_video if is_video(path) else _predict_photo)(detector, path, conf, folder, as_json)
-    return 1 if failures else 0
+    paths = reader.paths(sources, drawn=folder, by_number=options["track"])  # before a new copy lands in a source
+    job = Job(find, folder if out or not as_json else None, as_json, options["track"])
+    if crops:
+        job.writers.append(partial(save_crops, folder=folder / CROPS))
+    with ExitStack() as files:
+        if csv and paths:
+            columns = ["image", *["frame", "time"] * any(map(is_moving, paths)), *["id"] * job.track, "name", "score"]
+            is_ascii = all(map(str.isascii, paths + detector.classes))
+            job.writers.append(files.enter_context(open_table(Path(csv), [*columns, *CORNERS], is_ascii)))
+        for are_moving, alike in itertools.groupby(paths, is_moving):
+            if not are_moving:
+                job.photos(reader.photos(alike))
+                continue
+            for path in alike:
+                with reader.reporting():
+                    job.video(path)
+    return reader.status
 
 
-@contextmanager
-def _reporting(failures: list[InputError]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        failures.append(error)
-        print(f"error: {error}", file=sys.stderr)
+def label(detector: Detector, checkpoint: str, sources: list[str], to: str, out: str, **options: Any) -> int:
+    find, reader = finder(detector, **options), Reader()
+    check_destination(Path(out), [Path(source) for source in sources if Path(source).is_dir()])
+    paths = list({Path(path).resolve(): path for path in reader.paths(sources, videos=False)}.values())  # each once
+    kept = sorted(set(labels_named(class_names(options["classes"], detector) or detector.classes, detector.classes)))
+    records, counts = [], Counter[str]()
+    for found in find(reader.photos(tqdm(paths, unit="photo", leave=False, disable=None))):
+        boxes = found.replace(labels=[kept.index(number) for number in found.labels])
+        records.append(Record(Path(found.source), found.size, boxes))
+        counts.update(found.names)
+    if not records:
+        raise InputError("there is no photo to label")
+    advice = write_predictions(Dataset([detector.classes[number] for number in kept], records), to, out, checkpoint)
+    print(f"Wrote {len(records)} model-labelled photos to {out}, with {tally(counts)}. Correct them before you train.")
+    if empty := sum(not record.boxes for record in records):
+        print(f"Nothing was found in {empty} of them, so they count as background. A lower --conf finds more.")
+    print(advice)
+    return reader.status
 
 
-def _predict_photo(detector: Detector, path: str, conf: float | None, folder: Path | None, as_json: bool) -> None:
-    image, _ = read_image(path)
-    found = detector.predict(image, conf)
-    names = [detector.classes[label] for label in found.labels]
-    line = _as_json(path, found, detector.classes) if as_json else f"{path}: {_tally(names)}"
-    if folder:
-        copy = unused_name(folder, Path(path).stem)
-        draw_boxes(image, found, detector.classes).save(copy, quality=90)
-        line += "" if as_json else f" -> {copy}"
-    print(line, flush=True)
+def finder(detector: Detector, classes: str | None, **options: Any) -> Callable[[Any], Iterator[Any]]:
+    """`predict_each` with the command's options."""
+    options["classes"] = class_names(classes, detector)
+    detector.predict_each([], **options)  # refuses a bad option before any file is written
+    return partial(detector.predict_each, **options)
 
 
-def _predict_video(detector: Detector, path: str, conf: float | None, folder: Path | None, as_json: bool) -> None:
-    with open_video(path) as video:
-        from detection.inference.mp4 import write_copy  # only now is PyAV known to be there
-
-        copy = folder and unused_name(folder, Path(path).stem, ".mp4")
-        counts: list[int] = []
-        with write_copy(video, copy) if copy else nullcontext() as write:
-            frames = tqdm(video, total=video.stream.frames or None, unit="frame", leave=False, disable=as_json or None)
-            for seconds, image in frames:
-                found = detector.predict(image, conf)
-                if as_json:
-                    print(_as_json(path, found, detector.classes, frame=len(counts), time=seconds), flush=True)
-                if write:
-                    write(draw_boxes(image, found, detector.classes))
-                counts.append(len(found))
-    if video.losses:
-        print(f"warning: {path}: {'; '.join(video.losses)}", file=sys.stderr)
-    if not as_json:
-        print(f"{path}: objects in {sum(map(bool, counts))} of {len(counts)} frames -> {copy}", flush=True)
+def class_names(text: str | None, detector: Detector) -> list[str] | None:
+    """A,B as a list. One name may have a comma of its own."""
+    return None if text is None else [text] if text in detector.classes else text.split(",")
 
 
-def _files_in(folder: Path, drawn: Path | None) -> list[str]:
-    """The photos and videos in a folder, but for copies that were drawn earlier. One line counts the other files."""
-    files = list_files(folder)
-    if drawn and drawn.resolve() != folder.resolve():
-        files = [file for file in files if file.parent.resolve() != drawn.resolve()]
-    has_pyav = find_spec("av") is not None
-    others = {file for file in files if not (is_image(file) or has_pyav and is_video(file))}
-    if others:
-        kinds = _tally(file.suffix.lower() or "with no suffix" for file in sorted(others))
-        advice = '. For videos, run pip install ".[video]" in the checkout' if any(map(is_video, others)) else ""
-        print(f"{folder}: skipped {len(others)} of {len(files)} files: {kinds}{advice}", file=sys.stderr)
-    if len(others) == len(files):
-        raise InputError(f"{folder}: no photos or videos to read in this folder")
-    return [str(file) for file in files if file not in others]
+class Reader:
+    """Reads the sources, and names those that it cannot."""
+
+    status = 0
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.status = 1
+            tqdm.write(f"error: {error}", file=sys.stderr)
+
+    def paths(self, sources: list[str], **options: Any) -> list[str]:
+        paths = []
+        for source in sources:
+            with self.reporting():
+                paths += files_in(Path(source), **options) if Path(source).is_dir() else [source]
+        return paths
+
+    def photos(self, paths: Iterable[str]) -> Iterator[Frame]:
+        for path in paths:
+            with self.reporting():
+                if is_moving(path):
+                    raise InputError(f"{path}: only photos can be labelled; save some of its frames as photos")
+                yield photo_frame(path)
 
 
-def unused_name(folder: Path, stem: str, suffix: str = ".jpg") -> Path:
-    """a.jpg, or else a_2.jpg, a_3.jpg, …: nothing is overwritten, not even if `folder` holds the originals."""
-    folder.mkdir(parents=True, exist_ok=True)
-    names = itertools.chain([stem + suffix], (f"{stem}_{number}{suffix}" for number in itertools.count(2)))
-    return next(folder / name for name in names if not (folder / name).exists())
+class Job:
+    """What one call of `predict` does with each result."""
+
+    def __init__(self, find: Callable[[Any], Iterator[Any]], folder: Path | None, as_json: bool, track: bool) -> None:
+        self.find, self.folder, self.as_json, self.track = find, folder, as_json, track
+        self.writers: list[Callable[[Detections], None]] = [print_json] if as_json else []
+
+    def photos(self, frames: Iterable[Frame]) -> None:
+        with self.counting("the photos") as record:
+            for found in self.find(frames):
+                record(found)
+                if copy := self.folder and unused_name(self.folder, Path(found.source).stem):
+                    found.save(copy)
+                if not self.as_json:
+                    print(f"{found.source}: {tally(found.counts())} -> {copy}", flush=True)
+
+    def video(self, path: str) -> None:
+        """A video may end early with Ctrl-C, as a camera always does. What was done until then is reported."""
+        with open_moving(path) as video, self.counting(video.name) as record:
+            from detection.inference.mp4 import write_copy  # only now is PyAV known to be there
+
+            copy, seen = self.folder and unused_name(self.folder, Path(video.name).stem, ".mp4"), Counter[bool]()
+            try:
+                with write_copy(video, copy) if copy else nullcontext() as write:
+                    for found in self.watched(self.find(video), video.stream.frames, is_camera(path)):
+                        record(found)
+                        if write:
+                            write(found.draw(), found.time)
+                        seen[len(found) > 0] += 1
+            finally:
+                if seen and not self.as_json:
+                    print(f"{video.name}: objects in {seen[True]} of {seen.total()} frames -> {copy}", flush=True)
+
+    def watched(self, results: Iterator[Any], total: int, is_live: bool) -> Iterator[Any]:
+        """With a progress bar for a file; for a camera, with a line whenever what it shows has changed."""
+        if self.as_json or not is_live:
+            yield from tqdm(results, total=total or None, unit="frame", leave=False, disable=self.as_json or None)
+            return
+        print("Watching the camera; Ctrl-C ends it", file=sys.stderr)
+        before = None
+        for found in results:
+            if found.counts() != before:
+                print(f"{found.time:.1f} s: {tally(found.counts())}", flush=True)
+            before = found.counts()
+            yield found
+
+    @contextmanager
+    def counting(self, name: str) -> Iterator[Callable[[Detections], None]]:
+        """Gives the function that records a result. At the end, each tracked object counts for its likeliest class."""
+        votes: dict[int, Counter[str]] = defaultdict(Counter)
+        results = itertools.count()
+
+        def record(found: Detections) -> None:
+            next(results)
+            for write in self.writers:
+                write(found)
+            if found.ids is not None:
+                for number, its_class in zip(found.ids.tolist(), found.names):
+                    votes[number][its_class] += 1
+
+        try:
+            yield record
+        finally:
+            if self.track and next(results):
+                counts = Counter(names.most_common(1)[0][0] for names in votes.values())
+                line = f"{name}: {counts.total()} distinct objects: {tally(counts)}"
+                print(line, file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
 
-def _as_json(path: str, found: Boxes, classes: list[str], **when: float) -> str:
-    boxes, labels = found.xyxy.tolist(), [classes[label] for label in found.labels]
-    return json.dumps({"image": path, **when, "boxes": boxes, "labels": labels, "scores": found.scores.tolist()})
-
-
-def _tally(names: Iterable[str]) -> str:
-    """Such as "3 car, 1 bus"."""
-    return ", ".join(f"{count} {name}" for name, count in Counter(names).most_common()) or "nothing"
+def print_json(found: Detections) -> None:
+    line: dict[str, Any] = {"image": found.source, "width": found.size[0], "height": found.size[1]}
+    line |= {} if found.frame is None else {"frame": found.frame, "time": found.time}
+    line |= {"boxes": found.xyxy.tolist(), "labels": found.names, "scores": found.scores.tolist()}
+    line |= {} if found.ids is None else {"ids": found.ids.tolist()}
+    print(json.dumps(line), flush=True)

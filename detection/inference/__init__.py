@@ -1,1 +1,1 @@
-"""Running a trained detector on more than one photo."""
+"""Running a trained detector on photos, videos and cameras. Start at `predictor.Predictor`."""

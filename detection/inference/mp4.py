@@ -20,7 +20,7 @@ BT709 = 1  # FFmpeg's number for the colours of HD video
 
 
 @contextmanager
-def write_copy(video: Video, path: Path) -> Iterator[Callable[[Image.Image], None]]:
+def write_copy(video: Video, path: Path) -> Iterator[Callable[[Image.Image, float], None]]:
     """Gives the function that adds a picture. If the work stops early, the file holds those so far, and plays."""
     with path.open("xb") as file, av.open(file, "w", "mp4") as container:
         copy = Copy(video, container)
@@ -36,7 +36,7 @@ def write_copy(video: Video, path: Path) -> Iterator[Callable[[Image.Image], Non
 
 class Copy:
     def __init__(self, video: Video, container: Any) -> None:
-        self.video, self.container = video, container
+        self.video, self.container, video.keeps_sound = video, container, True
         self.encoder = container.add_stream("libx264", video.rate, {"preset": "veryfast"}, time_base=TICK)
         self.resampler = cache(lambda *source: av.AudioResampler("fltp", "stereo", SAMPLE_RATE))  # each takes one kind
         self.sounds: dict[Any, Any] = {}  # each stream of the original, and its copy
@@ -50,15 +50,15 @@ class Copy:
                 self.sounds[stream] = container.add_stream("aac", SAMPLE_RATE, layout="stereo")
                 self.encoded[self.sounds[stream]] = 0
 
-    def write(self, picture: Image.Image) -> None:
-        """Add a picture at the time of the video's latest frame. All are fitted into the size of the first."""
+    def write(self, picture: Image.Image, seconds: float) -> None:
+        """Add a picture at this time, and the sound that has been read. All are fitted into the size of the first."""
         margins = (0, picture.height % 2), (0, picture.width % 2), (0, 0)  # colour is stored for 2×2 pixels at a time
         picture = Image.fromarray(np.pad(np.asarray(picture), margins, "edge"))
         if not (codec := self.encoder.cctx).is_open:
             codec.width, codec.height, codec.colorspace = *picture.size, BT709
         frame = av.VideoFrame.from_image(ImageOps.pad(picture, (codec.width, codec.height)))
         frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
-        frame.pts, frame.time_base = self.video.tick, TICK
+        frame.pts, frame.time_base = round(seconds / TICK), TICK
         self.container.mux(self.encoder.encode(frame))
         self.write_sound()
 

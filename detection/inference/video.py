@@ -1,9 +1,11 @@
 """Reading a video, a frame at a time and as a player shows it. It needs PyAV."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from detection.errors import InputError, require
+from detection.inference.frames import Frame, SameFile
 
 SUFFIXES = """.mp4 .m4v .mov .qt .3gp .3g2 .f4v .mj2 .mkv .webm .avi .divx .wmv .asf .flv .ogv .ogm .rm .rmvb .mxf .nut
     .ts .mts .m2ts .m2t .tod .mod .mpg .mpeg .m1v .m2v .vob .wtv .dv .dav .h264 .264 .h265 .265 .hevc .ivf .obu .y4m
@@ -25,25 +28,22 @@ def is_video(path: str | Path) -> bool:
 
 @contextmanager
 def open_video(path: str) -> Iterator[Video]:
+    """At its end, one line tells what was lost to damage."""
     av = require("av", extra="video", purpose=f"{path}: video")
     # A playlist could name a URL, and the parts of a joined file may number their streams differently.
     options = {"protocol_whitelist": "file", "merge_pmt_versions": "1"}
     try:
-        with av.open(Path(path), options=options) as source, logged_warnings(av.logging) as log:
-            if (stream := source.streams.best("video")) is None:
-                raise InputError(f"{path}: it has no pictures")
-            if stream.cctx is None:
-                raise InputError(f"{path}: there is no decoder for its pictures")
-            yield (video := Video(source, stream))
-            if video.tick < 0:
-                raise InputError(f"{path}: none of its frames can be read")
-            has_errors = any(level <= av.logging.ERROR and name != "mp4" for level, name, _ in log)  # mp4 is the copy
-            has_gaps = any("Packet corrupt" in text for _, _, text in log) and not video.clock.jumps  # a join has one
-            if (has_errors or has_gaps) and not video.damaged:
-                video.losses.append("it is damaged, so frames may be missing or spoiled")
-            video.losses += [f"damaged {kind} packets were dropped: {count}" for kind, count in video.damaged.items()]
+        with av.open(Path(path), options=options) as source:
+            yield (video := Video(source, path))
     except av.FFmpegError as error:
         raise InputError(f"{path}: {error.strerror}") from error
+    if video.tick < 0:
+        raise InputError(f"{path}: none of its frames can be read")
+    if (video.has_errors or video.has_gaps and not video.clock.jumps) and not video.damaged:  # a join has a gap
+        video.losses.append("it is damaged, so frames may be missing or spoiled")
+    video.losses += [f"damaged {kind} packets were dropped: {count}" for kind, count in video.damaged.items()]
+    if video.losses:
+        print(f"warning: {path}: {'; '.join(video.losses)}", file=sys.stderr)
 
 
 @contextmanager
@@ -61,26 +61,47 @@ def logged_warnings(log: Any) -> Iterator[list[tuple[int, str, str]]]:
 
 
 class Video:
-    """Iterating gives the time in seconds and the picture of every frame that can be decoded."""
+    """Iterating gives every frame that can be decoded."""
 
-    def __init__(self, source: Any, stream: Any) -> None:
-        self.source, self.stream, self.clock = source, stream, Clock(source)
+    def __init__(self, source: Any, name: str) -> None:
+        self.source, self.name, self.stream, self.clock = source, name, source.streams.best("video"), Clock(source)
+        if self.stream is None:
+            raise InputError(f"{name}: it has no pictures")
+        if self.stream.cctx is None:
+            raise InputError(f"{name}: there is no decoder for its pictures")
         self.rate = self.stream.guessed_rate or 25
         self.tick = -1  # the latest frame's time
-        self.sound: list[Any] = []  # the packets that came since the frame before it
+        self.sound: list[Any] = []  # the packets that a copy has yet to take
+        self.keeps_sound = False  # whether there is a copy to take them
         self.damaged: Counter[str] = Counter()  # packets, by kind
-        self.losses: list[str] = []  # what to tell the user; complete once the video is closed
+        self.has_errors = self.has_gaps = False  # in FFmpeg's log
+        self.losses: list[str] = []  # what to tell the user
 
-    def __iter__(self) -> Iterator[tuple[float, Image.Image]]:
+    def __iter__(self) -> Iterator[Frame]:
+        replay = Replay(SameFile(self.name))
+        for index, (seconds, frame) in enumerate(iter(partial(self.listening, self.decoded()), None)):
+            yield Frame(self.upright(frame), self.name, partial(replay.picture, index), index, seconds)
+
+    def listening(self, frames: Iterator[tuple[float, Any]]) -> tuple[float, Any] | None:
+        """The next frame. There is one log for all videos, so it is ours only while we decode."""
+        from av import logging
+
+        with logged_warnings(logging) as log:
+            frame = next(frames, None)
+        self.has_errors |= any(level <= logging.ERROR for level, _, _ in log)
+        self.has_gaps |= any("Packet corrupt" in text for _, _, text in log)
+        return frame
+
+    def decoded(self) -> Iterator[tuple[float, Any]]:
+        """The time in seconds of each frame, and the frame as FFmpeg has it."""
         for packet in self.packets():
             if packet and packet.stream is not self.stream:
-                self.sound.append(packet)
+                self.sound += [packet] if self.keeps_sound else []
                 continue
             with self.skipping("video"):
                 for frame in self.stream.decode(packet):
                     self.advance(frame)
-                    yield float(self.tick * TICK), self.upright(frame)
-                    self.sound.clear()
+                    yield float(self.tick * TICK), frame
             if packet is None:
                 self.stream.cctx.flush_buffers()  # ready for the next recording
 
@@ -120,6 +141,31 @@ class Video:
         if abs(b) > abs(a):
             pixels, a, d = pixels.swapaxes(0, 1), c, b
         return Image.fromarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+
+
+class Replay:
+    """Reads the frames of old results again. It is quick in their order; to go back, it starts anew."""
+
+    def __init__(self, file: SameFile) -> None:
+        self.file, self.index = file, -1
+        self.rest: Iterator[Callable[[], Image.Image]] | None = None
+
+    def picture(self, index: int) -> Image.Image:
+        self.file.check()
+        if self.rest is None or index < self.index:
+            self.rest, self.index = self._pictures(str(self.file.path)), -1
+        while self.index < index:
+            self.latest, self.index = next(self.rest), self.index + 1
+        return self.latest()
+
+    @staticmethod
+    def _pictures(path: str) -> Iterator[Callable[[], Image.Image]]:
+        with open_video(path) as video:
+            for _, frame in video.decoded():
+                yield partial(video.upright, frame)  # most are passed over, and need not be made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Replay, (self.file,)  # without the open file
 
 
 class Clock:

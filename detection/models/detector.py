@@ -1,9 +1,13 @@
 """What all detectors share: from a photo to the network's input, and from its candidates to boxes on the photo."""
 
+import importlib
+import os
 import sys
-from collections.abc import Callable, Sequence
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -11,9 +15,12 @@ from PIL import Image
 from detection.backbones import make_backbone
 from detection.boxes import Boxes, area, nms, without_second_guesses
 from detection.data.augment import GREY, Sample
-from detection.data.images import ImageSource, read_image
+from detection.data.images import ImageSource
 from detection.data.records import Record
 from detection.errors import InputError, OptionError
+from detection.inference.frames import Frame
+from detection.inference.predictor import AP_CONFIDENCE, Predictor
+from detection.inference.sources import Sources, frames_of, one_photo
 from detection.models.recipe import FineTuning, Recipe
 from detection.results import Detections
 from detection.settings import DEVICES
@@ -22,7 +29,6 @@ from minigrad import DeviceError, Model, Variable, backend, no_grad, pretrained,
 STRIDE = 32  # of a backbone's last map
 MIN_SIZE, MAX_SIZE = 2 * STRIDE, 4096
 MOST_CANDIDATES, MOST_BOXES = 3000, 300  # a picture, before and after NMS; but only unsure boxes are ever cut
-AP_CONFIDENCE = 0.001  # AP ranks every guess down to this, and credits an object's second class if that is right
 UNSURE = 0.1  # a score below this, or below the detector's threshold
 
 
@@ -71,16 +77,74 @@ class Detector(Model):
     candidates: Callable[..., tuple[Variable, Variable]]  # (outputs): boxes (N, A, 4) and scores (N, A, classes)
     encode_images: Callable[..., tuple[Any, ...]]  # the frozen part, only for a recipe that keeps features
 
-    def predict(self, source: ImageSource, conf: float | None = None) -> Boxes:
-        """The objects in a photo, best first, in its upright pixels. `conf` replaces the saved threshold."""
-        if conf is not None and not (isinstance(conf, Real) and 0 <= conf <= 1):
-            raise OptionError(f"conf must be a score from 0 to 1, such as 0.5, not {conf!r}")
-        image, size = read_image(source)
-        resized = self.resize(image)
+    def __repr__(self) -> str:
+        names = ", ".join(self.classes[:8]) + (f" and {len(self.classes) - 8} more" if self.classes[8:] else "")
+        return f"<{self.name} on {self.backbone_name} at {self.size} px, threshold {self.threshold:.2f}: {names}>"
+
+    def __call__(self, first: Any, *others: Any, **options: Any) -> Any:
+        """A photo is predicted. Anything else is what `inputs` made, and goes through the network."""
+        is_array = isinstance(first, np.ndarray) and first.shape[2:] == (3,)
+        if is_array or isinstance(first, str | os.PathLike | Image.Image):
+            return self.predict(first, *others, **options)
+        if isinstance(first, list) and first and isinstance(first[0], str | os.PathLike | Image.Image):
+            raise InputError("for a list of photos, loop over detector.predict_each(photos)")
+        return super().__call__(first, *others, **options)
+
+    def predict(
+        self,
+        source: ImageSource,
+        conf: float | None = None,
+        iou: float | None = None,
+        classes: Iterable[str] | None = None,
+        size: int | None = None,
+        tile: int | None = None,
+    ) -> Detections:
+        """The objects in a photo, best first, in its upright pixels.
+
+        For this call, `conf` replaces the threshold, `iou` that of NMS, and `size` and `tile` the detector's own.
+        `classes` names those to keep.
+        """
+        (found,) = self.predict_each(one_photo(source), conf, iou, classes, size, tile)
+        return found
+
+    def predict_each(
+        self,
+        sources: Sources,
+        conf: float | None = None,
+        iou: float | None = None,
+        classes: Iterable[str] | None = None,
+        size: int | None = None,
+        tile: int | None = None,
+        track: bool = False,
+    ) -> Iterator[Detections]:
+        """As `predict`, for each picture of a list, a folder, a video or a camera. `track` adds `ids`."""
+        predictor, frames = Predictor(self, conf, iou, classes, size, tile), frames_of(sources, by_number=track)
+        return (self._result(*found) for found in (predictor.tracked if track else predictor.each)(frames))
+
+    def _result(self, frame: Frame, boxes: Boxes, ids: np.ndarray | None) -> Detections:
+        frame.release_soon()
+        return Detections(frame, boxes, ids, self.classes)
+
+    def detect(self, images: Sequence[Image.Image], conf: float) -> list[Boxes]:
+        """One batch, from whole pictures to the boxes in their own pixels."""
+        resized = [self.resize(image) for image in images]
         with no_grad(), test_mode():
-            outputs = self(self.inputs([Sample(resized, Boxes())]))
-            (found,) = self.select(outputs, self.threshold if conf is None else conf)
-        return Detections(scale_boxes(found, resized.size, size), resized, size, self.classes)
+            found = self.select(self(self.inputs([Sample(image, Boxes()) for image in resized])), conf)
+        return [scale_boxes(boxes, small.size, image.size) for boxes, small, image in zip(found, resized, images)]
+
+    def export(self, path: str | Path) -> None:
+        """Write an ONNX file. Exporting knows of checkpoints, which know of detectors, so it is found by name."""
+        importlib.import_module("detection.export").export_onnx(self, path)
+
+    def at_size(self, size: int) -> Self:
+        """A detector with the same weights, which sees photos at another size."""
+        if not isinstance(size, Integral) or not MIN_SIZE <= size <= MAX_SIZE:
+            raise OptionError(f"the size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {size!r}")
+        if self.stretches and size != self.size:
+            raise OptionError(f"{self.name} is built for a size of {self.size} alone; for small objects, try tiles")
+        other = copy(self)
+        other.size = int(size)
+        return other
 
     def resized_size(self, size: tuple[int, int]) -> tuple[int, int]:
         if self.stretches:

@@ -13,6 +13,7 @@ from PIL import Image
 import detection
 import minigrad.layers as L
 from detection.data import read_dataset
+from detection.data.scenes import write_scenes
 from detection.training import schedule
 from tests.detection.conftest import all_tiny
 from tests.detection.running import minidet, rows_of
@@ -101,6 +102,27 @@ def test_predict_goes_on_past_a_bad_file_and_overwrites_nothing(run, scenes, tmp
     assert status == 1 and "a.jpg" in err and line["image"] == str(tmp_path / "b.jpg")
     assert len(line["boxes"]) == len(line["scores"]) > 0 and set(line["labels"]) <= set(read_dataset(scenes).classes)
     assert (tmp_path / "b.jpg").read_bytes() == original and Image.open(tmp_path / "b_2.jpg").size == (448, 448)
+
+
+def test_info_gives_the_scores_of_either_checkpoint(run):
+    last, best = (json.loads(minidet("info", run / name, "--json")[1]) for name in ("last.h5", "best.h5"))
+    assert (last["model"], last["size"], last["epochs"]) == (detection.load(run / "last.h5").name, 64, 2)
+    for notes in last, best:
+        assert notes["ap50"] == pytest.approx(float(rows_of(run)[notes["epochs"] - 1]["ap50"]), rel=1e-5)
+    assert f"Threshold  {best['threshold']:.3f}\n" in minidet("info", run / "best.h5")[1]
+    assert minidet("info", run / "config.json")[0] == 1 and minidet("--version")[1].startswith("minidet ")
+
+
+def test_check_eval_and_convert_join_several_folders(run, scenes, tmp_path):
+    assert (
+        minidet("convert", write_scenes(tmp_path / "a", 3, 2, seed=5), "--to", "yolo", "--out", tmp_path / "b")[0] == 0
+    )
+    both = scenes, tmp_path / "b"
+    assert minidet("convert", *both, "--to", "coco", "--out", tmp_path / "joined")[0] == 0
+    counts = [json.loads(minidet("check", *data, "--json")[1]) for data in (both, [tmp_path / "joined"])]
+    assert counts[0] == counts[1] and counts[0]["images"] == 19
+    scores = json.loads(minidet("eval", run / "last.h5", *both, "--split", "all", "--json")[1])
+    assert sum(row["objects"] for row in scores["per_class"].values()) == sum(counts[0]["boxes"].values())
 
 
 def test_check_prints_json_whatever_the_status(scenes, tmp_path):

@@ -11,8 +11,10 @@ from PIL import Image
 
 import minigrad
 from detection import backbones, cli
+from detection.export import Exported
 from detection.models import MODELS, model_named
 from detection.training import checkpoint
+from tests.detection.running import minidet
 
 onnx = pytest.importorskip("onnx", reason="needs the onnx extra")
 onnxruntime = pytest.importorskip("onnxruntime", reason="needs the onnx extra")
@@ -109,3 +111,27 @@ def test_no_other_file_is_replaced_and_a_missing_library_is_named(tiny_backbones
             cli.main(["export", str(best), "--out", str(out)])
         assert message in capsys.readouterr().err
     assert best.read_bytes() == before and not (tmp_path / "x.tflite").exists()
+
+
+@pytest.mark.parametrize("name", ["center", "ssd"])
+def test_predict_and_info_take_the_file(tiny_backbones, tmp_path, name):
+    detector = model_named(name)(["cat", "犬"], size=64, pretrained=False)
+    detector.tile, detector.overlapping = 200, []
+    photo(300, 200).save(picture := tmp_path / "photo.png")
+    found = detector.predict(picture, 0.002)
+    detector.export(path := tmp_path / "model.onnx")
+    line = json.loads(minidet("predict", path, picture, "--conf", 0.002, "--json")[1])
+    np.testing.assert_allclose(line["scores"], found.scores, atol=1e-4)
+    assert max(abs(found.xyxy - box).max(axis=1).min() for box in line["boxes"]) < 0.05
+    assert json.loads(minidet("info", path, "--json")[1])["classes"] == ["cat", "犬"] == Exported(path).classes
+    status, _, err = minidet("eval", path, tmp_path)
+    assert status == 2 and "name its .h5" in err
+
+
+def test_another_programs_file_is_refused(tiny_backbones, tmp_path):
+    model = onnx.load(path := exported(tmp_path, "box")[1])
+    del model.metadata_props[:]
+    for content, cause in (model.SerializeToString(), "did not write it"), (b"text", "damaged"):
+        path.write_bytes(content)
+        status, _, err = minidet("predict", path, "a.jpg")
+        assert status == 1 and cause in err

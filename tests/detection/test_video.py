@@ -54,11 +54,11 @@ def predict(tiny_backbones, tmp_path, monkeypatch):
     detector.predict(np.zeros((8, 8, 3), np.uint8))
     checkpoint.save(tmp_path / "best.h5", detector)
 
-    def find_red(self, image, conf=None):
+    def find_red(image):
         rows, columns = np.nonzero(np.asarray(image)[..., 0] > 128)
         return Boxes([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] if len(rows) else [])
 
-    monkeypatch.setattr(Detector, "predict", find_red)
+    monkeypatch.setattr(Detector, "detect", lambda self, images, conf: list(map(find_red, images)))
     monkeypatch.chdir(tmp_path)
     return lambda *arguments: cli.main(["predict", "best.h5", *map(str, arguments)])
 
@@ -112,14 +112,15 @@ def test_json_alone_writes_no_file(predict, tmp_path, capsys):
 
 
 def test_ctrl_c_leaves_a_copy_that_plays(predict, tmp_path, monkeypatch):
-    turns = iter([Boxes()] * 4)  # one to check the checkpoint
+    turns = iter([[Boxes()], [Boxes()] * 3])  # one to check the checkpoint, and one batch
 
     def interrupted(*_, **__):
         if (found := next(turns, None)) is None:
             raise KeyboardInterrupt
         return found
 
-    monkeypatch.setattr(Detector, "predict", interrupted)
+    monkeypatch.setattr(Detector, "detect", interrupted)
+    monkeypatch.setattr("detection.inference.predictor.BATCH", 3)
     with pytest.raises(SystemExit, match="130"):
         predict(make_video(tmp_path / "clip.mp4"))
     assert len(frames("runs/predict/clip.mp4")) == 3
