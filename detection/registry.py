@@ -26,7 +26,7 @@ BACKBONES = {
     "dinov2-small": "detection.backbones.dinov2:DINOv2Small",
     "darknet": "detection.backbones.darknet:Darknet",
 }
-WRITTEN_FORMATS = ("voc", "yolo", "coco")  # those in `data/formats/` that have a writer
+WRITTEN_FORMATS = ("voc", "yolo", "coco", "labelme", "label-studio", "cvat")  # see `data/formats/`
 COCO, COCO_WEIGHTS = "coco", "detr-resnet50"  # the checkpoint that needs no training, and the name of its file
 
 

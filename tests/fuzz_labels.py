@@ -22,7 +22,9 @@ from detection import report
 from detection.boxes import area
 from detection.data import read_dataset, write_dataset
 from detection.errors import InputError
+from detection.registry import WRITTEN_FORMATS
 from tests.detection.data.samples import CAR, ROW, coco, make, photo, voc, voc_object
+from tests.detection.data.test_tools import EXPORTS
 
 SLOW = 2  # seconds of CPU time
 XML = '<?xml version="1.0" encoding="UTF-8"?>\n' + voc(
@@ -38,7 +40,7 @@ SETS = {  # the file to damage, and its dataset
     "all.json": {"all.json": coco("a.jpg", "x/b.jpg").replace('"file_name"', '"width": 40, "height": 30, "file_name"')},
     "train.txt": {"a.xml": CAR, "b.xml": CAR, "train.txt": "C:\\data\\a.jpg\na -1\n", "val.txt": "b"},
     "a.jpg": {"a.xml": CAR, "b.xml": CAR},
-}
+} | {name: {name: text} for name, text in EXPORTS.items()}
 WORDS = [
     *["", "0", "-1", "-0", "1e308", "1e-320", "9" * 5000, "nan", "NaN", "-Infinity", "1_0", "0x10", "٣", "²", "1,5"],
     *["null", "true", "[]", "{}", "[[1]]", '{"a": 1}', '""', "*v", "&v", "!!set", "? ", "<<", "---", "[" * 300],
@@ -70,6 +72,9 @@ def run(seed, scratch):
     make(root, files=SETS[name])
     photo(root / "a.jpg", seed=0, orientation=1, format=rng.choice(["JPEG", "PNG", "WEBP"]))
     photo(root / "b.jpg", seed=1)
+    if name == "tracks.xml":
+        for frame in range(3):
+            photo(root / f"frame_{frame:06}.png", seed=frame)
     content = (root / name).read_bytes()
     for _ in range(rng.choice([1, 1, 2, 4])):
         content = damage(content, rng)
@@ -84,7 +89,7 @@ def run(seed, scratch):
     assert report.as_text(dataset) and json.dumps(report.as_dict(dataset))
     if dataset.records and rng.random() < 0.1:
         report.labels_sheet(dataset)
-        write_dataset(dataset, rng.choice(["voc", "yolo", "coco"]), scratch / "copy")
+        write_dataset(dataset, rng.choice(WRITTEN_FORMATS), scratch / "copy")
         assert report.as_dict(read_dataset(scratch / "copy"))["boxes"] == report.as_dict(dataset)["boxes"]
     return name, "reported" if dataset.problems else "read"
 

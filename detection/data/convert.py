@@ -5,11 +5,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from PIL import Image
-
 from detection.data.files import fold, is_inside, write_lines
 from detection.data.formats import FORMATS
-from detection.data.images import is_image, orientation_of, read_image
+from detection.data.images import is_image, open_image, orientation_of, read_image
 from detection.data.records import MODEL_MARK, Dataset, Problem
 from detection.errors import InputError
 from detection.registry import WRITTEN_FORMATS
@@ -30,7 +28,7 @@ def write_dataset(dataset: Dataset, format: str, out: str | Path) -> list[Proble
     try:
         check_destination(out, dataset.roots)
         if dataset.model_labelled:  # first, so that not even half a folder passes for the work of people
-            write_lines(out / MODEL_MARK, [NOTE, "", writer.HOW_TO_OPEN.format(out=".")])
+            write_lines(out / MODEL_MARK, [NOTE, "", writer.HOW_TO_OPEN.format(out=".", full="$PWD")])
         for record, stem in zip(dataset.records, unique_stems([record.image for record in dataset.records])):
             place = out / writer.PHOTO_FOLDER.format(split=record.split) / stem
             copies.append(replace(record, image=copy_photo(record.image, place, writer.PHOTO_FORMATS)))
@@ -44,7 +42,7 @@ def write_predictions(dataset: Dataset, format: str, out: str | Path, model: str
     write_dataset(replace(dataset, model_labelled=True), format, out)
     with Path(out, MODEL_MARK).open("a", encoding="utf-8", errors="replace") as note:
         note.write(f"\nThe model was `{model}`.\n")
-    return FORMATS[format].HOW_TO_OPEN.format(out=out)
+    return FORMATS[format].HOW_TO_OPEN.format(out=out, full=Path(out).resolve())
 
 
 def check_destination(out: Path, inputs: list[Path]) -> None:
@@ -72,10 +70,10 @@ def unique_stems(photos: list[Path]) -> list[str]:
 
 def copy_photo(photo: Path, place: Path, formats: tuple[str, ...]) -> Path:
     """Copy a photo to `place` plus a suffix. It is encoded anew if another reader might see other pixels than we do."""
-    with Image.open(photo) as image:
+    with open_image(photo) as image:
         stored = "JPEG" if image.format == "MPO" else image.format  # a phone's JPEG with a second picture inside
         is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data and orientation_of(image) == 1
-    format = stored if stored in formats else formats[0]
+    format = stored if stored in formats else "JPEG" if stored == "HEIF" else formats[0]
     copy = Path(f"{place}.jpg" if format == "JPEG" else f"{place}.png")
     copy.parent.mkdir(parents=True, exist_ok=True)
     if is_plain and format == stored:

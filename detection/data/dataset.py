@@ -11,7 +11,7 @@ from detection.data.formats import FORMATS
 from detection.data.images import find_images, is_image
 from detection.data.joining import join
 from detection.data.layout import Folder, distance
-from detection.data.names import YAML_SUFFIXES, read_yaml
+from detection.data.names import YAML_SUFFIXES, find_names, read_yaml
 from detection.data.records import MODEL_MARK, SPLITS, Dataset, Entry, Kind, Labels, Problem, Record
 from detection.data.splits import PRECEDENCE, read_given_splits, settle_splits
 from detection.data.validate import check_entries, name_classes
@@ -44,7 +44,7 @@ def read_one(path: Path, single_class: str | None) -> Dataset:
     records = settle_splits(check_entries(labels.entries, classes, problems), folder.root, problems)
     problems += missing_boxes(records, folder.root)
     left_out = len(folder.photos) - len(records)
-    merged, marked = single_class is not None, (folder.root / MODEL_MARK).exists()
+    merged, marked = single_class is not None, labels.model_labelled or (folder.root / MODEL_MARK).exists()
     return Dataset(classes, records, problems, folder.root, merged, labels.format, left_out, path, marked)
 
 
@@ -53,17 +53,17 @@ def open_folder(path: Path) -> Folder:
         return Folder(path, list_files(path))
     if not path.exists():
         raise InputError(f"{path}: no such folder or file")
-    is_json = path.suffix.lower() == ".json"
-    if not is_json and path.suffix.lower() not in YAML_SUFFIXES:
-        raise InputError(f"{path}: expected a folder, a data.yaml or a COCO JSON file")
+    is_yaml = path.suffix.lower() in YAML_SUFFIXES
+    if not is_yaml and path.suffix.lower() not in (".json", ".xml", ".csv"):
+        raise InputError(f"{path}: expected a folder, a data.yaml, or a JSON, XML or CSV file that labels all photos")
     path = path.parent.resolve() / path.name
     root = root_for(path)
-    others = [file for file in list_files(root) if is_image(file) or (not is_json and file.suffix.lower() == ".txt")]
+    others = [file for file in list_files(root) if is_image(file) or (is_yaml and file.suffix.lower() == ".txt")]
     return Folder(root, [path, *others])
 
 
 def root_for(file: Path) -> Path:
-    """The folder that holds the photos of a `data.yaml` or a JSON file."""
+    """The folder that holds the photos of a `data.yaml` or of a file of labels."""
     has_photos = bool(find_images(file.parent))
     if file.suffix.lower() in YAML_SUFFIXES:
         with suppress(KeyError, TypeError, *UNREADABLE):  # the reader reports a file that is broken
@@ -81,9 +81,12 @@ def read_labels(folder: Folder, path: Path) -> Labels:
         valid = {entry.image for entry in labels.entries if entry.objects or not entry.faults}
         return len(valid), len(labels.entries), len(labels.problems)
 
-    labels = max((module.read(folder) for module in FORMATS.values()), key=success)
+    labels = max(found := [module.read(folder) for module in FORMATS.values()], key=success)
     if not labels.entries and not labels.problems:
-        raise InputError(f"{path}: found {len(folder.photos)} photos and no labels in Pascal VOC, YOLO or COCO format")
+        known = ", ".join(each.format for each in found)
+        raise InputError(f"{path}: found {len(folder.photos)} photos and no labels in a known format ({known})")
+    if labels.entries and not labels.classes and labels.format != "YOLO":  # a list beside them gives their order
+        labels.classes = list(next(iter(find_names(folder, labels.problems).values()), {}).values())
     return labels
 
 

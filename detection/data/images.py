@@ -18,7 +18,7 @@ type ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 MAX_PIXELS = 120_000_000  # room for a phone's 108 megapixels
 # Pillow runs an outside program to decode EPS, which IPTC can wrap. It knows the others only by their headers.
 NOT_READ = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
-MORE_SUFFIXES = {".mpo", ".dng", ".heic", ".heif"}  # a JPEG, a TIFF, and two that are reported and not passed over
+MORE_SUFFIXES = {".mpo", ".dng", ".heic", ".heif", ".hif"}  # a JPEG, a TIFF, and those of pillow-heif
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS stands in for it
@@ -30,6 +30,19 @@ def readable() -> dict[str, str]:
     """The format of each suffix that Pillow decodes. To ask loads all its plugins, so that waits until it is needed."""
     known = Image.registered_extensions()
     return {suffix: name for suffix, name in known.items() if name in Image.OPEN and name not in NOT_READ}
+
+
+def open_image(file: Path) -> Image.Image:
+    """`Image.open` for the formats that we read. pillow-heif is loaded only for a file that may need it."""
+    formats = sorted(set(readable().values()))
+    with file.open("rb") as stream:
+        may_be_heif = stream.read(8).endswith(b"ftyp")  # by its content, since many are named `.jpg`
+    if may_be_heif:
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()  # its pictures come upright, and with their EXIF orientation set to 1
+        formats.append("HEIF")
+    return Image.open(file, formats=formats)
 
 
 def is_image(file: Path) -> bool:
@@ -64,12 +77,12 @@ def decode(source: ImageSource, at_least: int | None) -> tuple[Image.Image, tupl
             source = Image.fromarray(source)
         if isinstance(source, Image.Image):
             return set_upright(source, at_least=None)  # a reduced decoding would change the caller's image
-        with Image.open(os.fspath(source), formats=sorted(set(readable().values()))) as image:
+        with open_image(Path(source)) as image:
             return set_upright(image, at_least)
     except FileNotFoundError as error:
         raise ValueError("no such file") from error
     except UnidentifiedImageError as error:
-        raise ValueError("not a picture in a known format, such as JPEG, PNG, TIFF, WebP or AVIF") from error
+        raise ValueError("not a picture in a known format, such as JPEG, PNG, TIFF, WebP, AVIF or HEIC") from error
     except Image.DecompressionBombError as error:
         raise ValueError(f"cannot be read: it is past the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # on a damaged file, Pillow's decoders raise errors of many kinds

@@ -1,5 +1,6 @@
 """Several datasets as one. Each was read and split on its own, so adding a folder moves no photo of an earlier one."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from copy import replace
@@ -16,6 +17,7 @@ from detection.data.records import Dataset, Kind, Problem, Record
 from detection.data.splits import HELD_OUT
 
 RESAVED = 6  # grey levels; saving a photo anew changes the mean of a patch by less
+RENAMED = re.compile(r"_\d$")  # as `convert` and `label` name a second `a.jpg`
 
 
 def join(parts: list[Dataset]) -> Dataset:
@@ -67,23 +69,27 @@ def split_by_name(part: Dataset, first: Dataset) -> str:
 def finder(earlier: list[Record], patches: Callable[[Path], np.ndarray]) -> Callable[[Record], list[int]]:
     """A search for a photo's places among these: by its pixels or, since copies get saved anew, its name and looks."""
 
-    def name_of(record: Record) -> tuple[str, tuple[int, int]]:
-        return fold(UPLOAD_PREFIX.sub("", record.image.stem)), record.size
+    def name_of(record: Record) -> str:
+        return fold(UPLOAD_PREFIX.sub("", record.image.stem))
 
-    def look_alike(a: Record, b: Record) -> bool:
-        return abs(patches(a.image).astype(int) - patches(b.image)).max() <= RESAVED
+    def find(new: Record) -> list[int]:
+        if new.digest in by_pixels:
+            return by_pixels[new.digest]
+        names = {name_of(new), RENAMED.sub("", name_of(new))}
+        places = [place for name in names for place in by_name[name, new.size]]
+        return [i for i in places if abs(patches(earlier[i].image) - patches(new.image)).max() <= RESAVED]
 
-    places = defaultdict[object, list[int]](list)
+    by_pixels, by_name = defaultdict(list), defaultdict(list)
     for place, record in enumerate(earlier):
-        places[record.digest].append(place)
-        places[name_of(record)].append(place)
-    return lambda new: places[new.digest] or [i for i in places[name_of(new)] if look_alike(earlier[i], new)]
+        by_pixels[record.digest].append(place)
+        by_name[name_of(record), record.size].append(place)
+    return find
 
 
 def patch_means(photo: Path) -> np.ndarray:
     """The mean colours (rows, columns, 3) of up to about 64 by 64 patches."""
     picture, size = read_image(photo)
-    return np.asarray(picture.reduce(max(8, max(size) // 64)))
+    return np.asarray(picture.reduce(max(8, max(size) // 64)), np.int16)
 
 
 def choose(earlier: Record, later: Record, overrides: bool, problems: list[Problem]) -> Record:

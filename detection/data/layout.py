@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from detection.data.files import fold
 from detection.data.images import is_image
-from detection.data.records import SPLIT_SPELLINGS, SPLITS
+from detection.data.records import SPLIT_SPELLINGS, SPLITS, Entry
 
 FILLER_WORDS = {"images", "image", "imgs", "img", "labels", "label", "annotations", "data", "set", "obj"}
 SPLIT_WORDS = (*SPLITS, "trainval")
@@ -41,11 +41,22 @@ class Folder:
 
     def stem_of(self, name: str) -> str:
         """The index's key for a photo's name, which may come with or without its suffix; "" if there is none."""
-        names = [name]
-        if (bare := UPLOAD_PREFIX.sub("", name)) != name:  # an upload also has `%20` or `_` for a space
-            names += [bare, unquote(bare), bare.replace("_", " ")]
+        bare = UPLOAD_PREFIX.sub("", name)
+        names = [name] if bare == name else [name, bare, unquote(bare)]
         stems = (stem for name in names for stem in ([name, Path(name).stem] if is_image(Path(name)) else [name]))
-        return next((fold(stem) for stem in stems if fold(stem) in self.index), "")
+        keys = [fold(stem) for stem in stems]
+        if bare != name:
+            keys += [self.uploaded[key] for key in keys if key in self.uploaded]
+        return next((key for key in keys if key in self.index), "")
+
+    @cached_property
+    def uploaded(self) -> dict[str, str]:
+        """The index's keys as Label Studio renames an upload, `a (1)` to `a_1`; "" for a name that two would get."""
+        keys: dict[str, str] = {}
+        for key in self.index:
+            name = re.sub(r"[^-\w.]", "", key.replace(" ", "_"))
+            keys[name] = "" if name in keys else key
+        return keys
 
     def find_photo(self, name: str, near: Path, hint: str = "") -> Path:
         """The photo of this name nearest to a folder. A file name in `hint` decides between `a.jpg` and `a.png`."""
@@ -76,6 +87,14 @@ class Folder:
         if len({self.split_of(photo), self.split_of(label_file)} - {""}) > 1:
             raise ValueError(f"there is no photo named {name!r} in its split")
         return photo
+
+    def entry_for(self, file: Path, written: str, split: str = "") -> Entry:
+        """An empty entry for a photo whose path is written in a file that labels many."""
+        path = written_path(written)
+        named_for_it = fold(file.stem) == fold(path.stem)  # `toy_train.json` beside `toy_train.jpg` names no split
+        split = split or ("" if named_for_it else split_of_file(file)) or self.split_of(file)
+        photo = self.find_photo(path.name, near=file.parent / file.stem / split / path.parent)
+        return Entry(file, photo, path.name, split=split)
 
     def locate(self, text: str, near: Path) -> Path | None:
         """The file or folder that a path from elsewhere means: the longest ending of it that exists here."""

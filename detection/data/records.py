@@ -48,6 +48,7 @@ class Object:
     difficult: bool = False
     crowd: bool = False
     where: str = ""
+    group: str = ""  # shared by the pieces of one outline
 
 
 @dataclass
@@ -77,6 +78,7 @@ class Labels:
     problems: list[Problem] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # those that the files declare, used or not
     background: str = ""  # how the format marks a photo with no objects
+    model_labelled: bool = False  # whether the files say that a model made them
 
 
 @dataclass
@@ -117,6 +119,11 @@ class Dataset:
     def splits(self) -> list[str]:
         """The names of the splits that hold photos."""
         return [name for name in SPLITS if any(record.split == name for record in self.records)]
+
+    def lost_marks(self, format: str) -> list[Problem]:
+        """A problem for each photo with boxes that this format would make ordinary."""
+        message = f"{format} has no mark for difficult or crowd boxes; they are written as ordinary ones"
+        return [Problem(record.image, message) for record in self.records if record.boxes.ignored.any()]
 
     def split(self, name: str) -> list[Record]:
         """The photos of one split, or "all". A set of nothing but test photos gives them for "val" too."""

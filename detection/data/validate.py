@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from detection.boxes import Boxes, cxcywh_to_xyxy, xyxy_to_cxcywh
+from detection.boxes import Boxes
 from detection.data.files import fold, reporting
 from detection.data.images import SIDEWAYS, decode
 from detection.data.records import Entry, Kind, Labels, Object, Problem, Record
@@ -51,21 +51,16 @@ def read_objects(entry: Entry, items: dict[str, Any], read_object: Callable[[Any
             entry.objects[-1].where = where
 
 
-def rotated(xyxy: list[float], degrees: Any) -> list[float]:
-    """The upright bounds of a box that CVAT has turned about its centre."""
-    with suppress(ValueError):  # no rotation, or the user's own attribute of that name
-        angle, (x, y, width, height) = np.radians(number(degrees, "rotation")), xyxy_to_cxcywh(np.array(xyxy))
-        if angle and min(width, height) > 0:  # a bad box stays as it is, to be reported
-            cos, sin = abs(np.cos(angle)), abs(np.sin(angle))
-            return cxcywh_to_xyxy(np.array([x, y, width * cos + height * sin, width * sin + height * cos])).tolist()
-    return xyxy
-
-
 def tidy(name: str) -> str:
     """A class name, trimmed, with plain spaces for no-break ones and for what a line of text or XML cannot hold."""
     if len(name := name.strip()) > MAX_NAME:
         raise ValueError(f"the class name {name[:20]!r}... is longer than the limit of {MAX_NAME} characters")
     return UNWRITABLE.sub(" ", unicodedata.normalize("NFC", name)).strip()
+
+
+def name_in(value: Any) -> str:
+    """The class name in a field that may be missing, or a number."""
+    return tidy(str(value)) if isinstance(value, str | int | float) else ""
 
 
 def name_classes(labels: Labels) -> list[str]:

@@ -7,25 +7,21 @@ import json
 from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from detection.boxes import area, xywh_to_xyxy, xyxy_to_xywh
-from detection.data.files import MEGABYTE, fold, read_bytes, reporting, write_lines
-from detection.data.layout import Folder, split_of_file, written_path
-from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem, Record
-from detection.data.validate import flag, number, read_objects, rotated, tidy
+from detection.data.files import fold, read_bytes, reporting, write_lines
+from detection.data.layout import Folder
+from detection.data.parsing import MAX_JSON_BYTES, Item
+from detection.data.records import Dataset, Kind, Labels, Object, Problem, Record
+from detection.data.shapes import rotated
+from detection.data.validate import flag, number, read_objects, tidy
 
-MAX_JSON_BYTES = 1000 * MEGABYTE  # about twice COCO's own training file
 SECTIONS = {"images": ("id", "file_name"), "categories": ("id", "name"), "annotations": ()}  # and the keys they need
 PHOTO_FOLDER = "{split}"
 PHOTO_FORMATS = ("PNG", "JPEG")
-HOW_TO_OPEN = (
-    'To correct them in makesense.ai: load the photos in "{out}", then import the JSON in annotations/ as COCO'
-)
-
-type Item = dict[str, Any]
+HOW_TO_OPEN = 'To correct them in makesense.ai: load the photos in "{out}", then import its annotations/*.json'
 
 
 def read(folder: Folder) -> Labels:
@@ -62,15 +58,12 @@ def read_document(document: Item, file: Path, folder: Folder, labels: Labels) ->
     annotations_of: dict[str, dict[str, Item]] = defaultdict(dict)
     for position, item in enumerate(document["annotations"], 1):
         annotations_of[id_of(item, "image_id")][f"annotation {position} (id {id_of(item)})"] = item
-    split = split_of_file(file) or folder.split_of(file)
     for image in document["images"]:
         annotations = annotations_of.pop(id_of(image), {})
-        path = written_path(str(image["file_name"]))
         with reporting(file, labels.problems, Kind.PAIR, f"image {id_of(image)}"):
-            photo = folder.find_photo(path.name, near=file.parent / file.stem / split / path.parent)
-            entry = Entry(file, photo, path.name, split=split)
+            entry = folder.entry_for(file, str(image["file_name"]))
             entry.declare_size(image.get("width"), image.get("height"))
-            items = {f"{where} in {photo.name}": item for where, item in annotations.items()}
+            items = {f"{where} in {entry.image.name}": item for where, item in annotations.items()}
             read_objects(entry, items, partial(read_object, names))
             labels.entries.append(entry)
     for image_id, orphans in annotations_of.items():
@@ -115,7 +108,8 @@ def write(dataset: Dataset, out: Path) -> list[Problem]:
             images.append({"id": image_id, "file_name": record.image.name, "width": width, "height": height})
             for annotation in annotations_for(record):
                 annotations.append({"id": len(annotations) + 1, "image_id": image_id, **annotation})
-        document = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
+        info = {"description": "model-labelled"} if dataset.model_labelled else {}
+        document = {"info": info, "images": images, "categories": categories, "annotations": annotations}
         write_lines(out / "annotations" / f"instances_{split}.json", [json.dumps(document)])
     return []
 

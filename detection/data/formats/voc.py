@@ -1,21 +1,16 @@
 """Pascal VOC: an XML file a photo, with corners in pixels. They are read as written, with no 1 taken off."""
 
-import re
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostring
-
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import fromstring
+from xml.etree.ElementTree import Element, SubElement
 
 from detection.boxes import Boxes
-from detection.data.files import read_bytes, reporting, write_lines
+from detection.data.files import reporting, write_lines
 from detection.data.layout import Folder, written_path
-from detection.data.names import find_names
+from detection.data.parsing import add_children, numbered, read_xml, write_xml
 from detection.data.records import Dataset, Entry, Kind, Labels, Object, Problem
-from detection.data.validate import flag, number, read_objects, rotated, tidy
+from detection.data.shapes import rotated
+from detection.data.validate import flag, number, read_objects, tidy
 
-MAX_TAGS = 500_000  # LabelImg writes 20 for a box
-LONG_ATTRIBUTE = re.compile(rb"""=\s*("[^"<]{256}|'[^'<]{256})""")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 PHOTO_FOLDER = "JPEGImages"
 PHOTO_FORMATS = ("JPEG",)  # readers add `.jpg` to the names in the lists
@@ -27,8 +22,6 @@ def read(folder: Folder) -> Labels:
     for file in folder.with_suffix(".xml"):
         with reporting(file, labels.problems, Kind.PAIR):
             read_file(file, folder, labels)
-    if labels.entries:  # the format has no list of classes, but one that lies beside it gives their order
-        labels.classes = list(next(iter(find_names(folder, labels.problems).values()), {}).values())
     return labels
 
 
@@ -36,33 +29,15 @@ def read_file(file: Path, folder: Folder, labels: Labels) -> None:
     """Add the file's entry, unless it is about something else. It is a ValueError if its photo cannot be found."""
     root, faults = Element("unread"), list[Problem]()
     with reporting(file, faults):
-        root = parse(file)
+        root = read_xml(file)
     if faults and not folder.has_photo(file.stem):
         labels.problems += faults
     elif faults or root.tag == "annotation" or root.find("object") is not None:
         photo = folder.photo_of(file, hint=written_path(root.findtext("filename", "")).name)
         entry = Entry(file, photo, file.stem, faults=faults)
         entry.declare_size(root.findtext("size/width"), root.findtext("size/height"))
-        read_objects(entry, {f"object {i}": element for i, element in enumerate(root.iter("object"), 1)}, read_object)
+        read_objects(entry, numbered("object", root.iter("object")), read_object)
         labels.entries.append(entry)
-
-
-def parse(file: Path) -> Element:
-    content = read_bytes(file).lstrip()
-    if content.count(b"<") > MAX_TAGS:
-        raise ValueError(f"the file has more than the limit of {MAX_TAGS:,} tags")
-    plain = content.replace(b"\0", b"")  # so that UTF-16 is searched too
-    if b"<!ATTLIST" in plain or (b"xmlns" in plain and LONG_ATTRIBUTE.search(plain)):
-        raise ValueError("it has default attributes or a long namespace, which are copied into every tag")
-    try:
-        root = fromstring(content)
-    except DefusedXmlException as error:
-        raise ValueError("it declares XML entities, which can expand without limit") from error
-    except (ParseError, LookupError) as error:
-        raise ValueError(f"it is not valid XML, or not in UTF-8 or the encoding that it declares: {error}") from error
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()  # `{namespace}Object` is `object`
-    return root
 
 
 def read_object(element: Element) -> Object:
@@ -96,10 +71,4 @@ def write_annotation(path: Path, image_name: str, size: tuple[int, int], boxes: 
         add_children(element, name=classes[label], pose="Unspecified", truncated=0, difficult=int(ignored))
         # Whole numbers get no decimal point, because many other readers call int() on them.
         add_children(SubElement(element, "bndbox"), **{tag: f"{x:.10g}" for tag, x in zip(CORNERS, xyxy.round(4))})
-    indent(root)
-    write_lines(Path(path), [tostring(root, encoding="unicode")])
-
-
-def add_children(parent: Element, **texts: object) -> None:
-    for tag, text in texts.items():
-        SubElement(parent, tag).text = str(text)
+    write_xml(Path(path), root)

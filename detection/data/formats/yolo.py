@@ -21,7 +21,9 @@ from detection.data.validate import number, read_objects
 
 PHOTO_FOLDER = "images/{split}"
 PHOTO_FORMATS = ("PNG", "JPEG")
-HOW_TO_OPEN = 'To correct them, upload the folder "{out}" to Roboflow, or to any tool that takes Ultralytics YOLO'
+HOW_TO_OPEN = (
+    'To correct them in LabelImg: labelImg "{out}/images/train" "{out}/labels/train/classes.txt" "{out}/labels/train"'
+)
 ROW_OF_NUMBERS = re.compile(r"([-+.\de]+\s+){4}[-+.\d]")
 OTHER_NAME_LISTS = ("labels", "names", "class_names", "predefined_classes")  # read where there is no `classes.txt`
 
@@ -125,8 +127,9 @@ def write(dataset: Dataset, out: Path) -> list[Problem]:
     settings |= {split: PHOTO_FOLDER.format(split=split) for split in dataset.splits}
     settings |= {"nc": len(dataset.classes), "names": dataset.classes}
     (out / "data.yaml").write_bytes(yaml.safe_dump(settings, encoding="utf-8", allow_unicode=True, sort_keys=False))
-    message = "YOLO has no mark for difficult or crowd boxes; they are written as ordinary ones"
-    return [Problem(record.image, message) for record in dataset.records if record.boxes.ignored.any()]
+    for split in dataset.splits if dataset.model_labelled else []:  # where LabelImg looks for the names
+        write_lines(out / "labels" / split / "classes.txt", dataset.classes)
+    return dataset.lost_marks("YOLO")
 
 
 def rows_of(record: Record) -> list[str]:

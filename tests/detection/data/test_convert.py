@@ -11,8 +11,8 @@ from PIL import Image
 from detection import cli
 from detection.boxes import Boxes
 from detection.data import Dataset, Record, find_images, read_dataset, read_image, write_dataset
-from detection.data.formats import FORMATS
 from detection.errors import InputError
+from detection.registry import WRITTEN_FORMATS
 from tests.detection.data.samples import BOX, CAR, assert_problems, difference, exif, make, photo, read, voc, voc_object
 
 CLASSES = ["救急車", "=1+1", "$x_$", "a/b", "<b>", "no", "007", "a: b # c", "unused"]
@@ -33,7 +33,7 @@ def random_dataset(root, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_round_trip_keeps_photos_splits_classes_and_boxes(tmp_path, seed):
     original = dataset = random_dataset(tmp_path / "source", seed)
-    for step, format in enumerate([*FORMATS, "voc"]):
+    for step, format in enumerate([*WRITTEN_FORMATS, "voc"]):
         assert write_dataset(dataset, format, tmp_path / f"{step}") == []
         dataset = read_dataset(tmp_path / f"{step}")
         assert_problems(dataset)
@@ -48,7 +48,8 @@ def test_a_round_trip_keeps_photos_splits_classes_and_boxes(tmp_path, seed):
 
 @pytest.mark.parametrize(
     "format, difficult, crowd, losses",
-    [("voc", [1, 1], [0, 0], 1), ("yolo", [0, 0], [0, 0], 1), ("coco", [1, 0], [0, 1], 0)],
+    [("voc", [1, 1], [0, 0], 1), ("coco", [1, 0], [0, 1], 0)]
+    + [(format, [0, 0], [0, 0], 1) for format in ("yolo", "labelme", "label-studio", "cvat")],
 )
 def test_marks_are_kept_or_their_loss_is_reported(tmp_path, format, difficult, crowd, losses):
     boxes = Boxes([[1, 2, 9, 9], [2, 2, 9, 9]], difficult=[1, 0], crowd=[0, 1])
@@ -78,7 +79,7 @@ def test_a_bad_destination_is_refused(tmp_path, format, out, cause):
     assert set(tmp_path.rglob("*")) == before
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", WRITTEN_FORMATS[:3])
 def test_the_command_writes_every_format_in_the_table(tmp_path, format):
     make(tmp_path / "in", "a.jpg", files={"a.xml": CAR})
     assert cli.main(["convert", str(tmp_path / "in"), "--to", format, "--out", str(tmp_path / "out")]) == 0
@@ -96,7 +97,7 @@ def test_pycocotools_reads_our_coco(tmp_path):
     assert Image.fromarray(theirs.annToMask(theirs.anns[1])).getbbox() == tuple(BOX)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", WRITTEN_FORMATS)
 @pytest.mark.parametrize(
     "name, mode, orientation",
     [("a.JPG", "RGB", 3), ("a.jfif", "RGB", 6), ("a.gif", "P", 1), ("a.png", "I;16", 8), ("a.avif", "RGB", 5)],

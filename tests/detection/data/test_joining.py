@@ -79,4 +79,5 @@ def test_predictions_are_read_back_and_give_way_to_other_labels(tmp_path, format
     write_dataset(dataset, "voc", tmp_path / "copy")
     assert read_dataset(tmp_path / "copy").model_labelled
     (out / "MODEL-LABELLED.md").unlink()
-    assert [name for name, _ in objects(read_dataset([own, out]))] == ["car", "bus"]
+    names = [name for name, _ in objects(read_dataset([own, out]))]
+    assert names == (["car"] if format == "label-studio" else ["car", "bus"])  # there they are still predictions

@@ -261,7 +261,7 @@ def test_the_format_that_labels_most_photos_is_read(tmp_path):
 
 @pytest.mark.parametrize("name, cause", [("gone", "no such"), (".", "1 photos and no labels"), ("a.jpg", "expected")])
 def test_what_is_no_dataset_is_refused(tmp_path, name, cause):
-    make(tmp_path, "a.jpg", files={"README.txt": "Cars", "a.json": '{"shapes": []}'})
+    make(tmp_path, "a.jpg", files={"README.txt": "Cars", "a.json": '{"camera": []}'})
     with pytest.raises(InputError, match=cause):
         read_dataset(tmp_path / name)
 
