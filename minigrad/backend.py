@@ -100,6 +100,11 @@ def choose_gpu(number: int) -> None:
     cuda.Device(number % cuda.runtime.getDeviceCount()).use()
 
 
+def free_gpu_memory() -> int:
+    """In bytes."""
+    return int(require_gpu().cuda.runtime.memGetInfo()[0])
+
+
 def as_array(data: Any) -> Array:
     """An array as it is; a number or a list as a NumPy array."""
     return data if type(data) is np.ndarray or on_gpu(data) else np.asarray(data)

@@ -15,6 +15,7 @@ from detection.boxes import Boxes, area
 
 GREY = (127, 127, 127)
 VISIBLE = 0.3  # the share of its box that an object must keep in view to stay an object
+MOSTLY = 0.7  # and to be taught as one, in a tile
 
 
 class Sample(NamedTuple):
@@ -64,6 +65,17 @@ def place(sample: Sample, canvas: tuple[int, int], size: ArrayLike, corner: Arra
     moved = sample.moved(image, scale, offset)
     proposals = None if moved.proposals is None else _in_view(moved.proposals, canvas)
     return Sample(image, _in_view(moved.boxes, canvas, whole), proposals)
+
+
+def crop(sample: Sample, window: tuple[int, int, int, int]) -> Sample:
+    """The part x0, y0, x1, y1 of the picture, pixel for pixel."""
+    return Sample(sample.image.crop(window).convert("RGB"), seen(sample.boxes, window))
+
+
+def seen(boxes: Boxes, window: tuple[int, int, int, int]) -> Boxes:
+    """The boxes as they show in a window, in its pixels. Those that it cuts by much are marked difficult."""
+    x0, y0, x1, y1 = window
+    return _in_view(boxes.moved(shift=(-x0, -y0)), (x1 - x0, y1 - y0), MOSTLY)
 
 
 def _in_view(boxes: Boxes, canvas: tuple[int, int], whole: float = 0) -> Boxes:

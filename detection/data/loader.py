@@ -27,6 +27,8 @@ class Photos:
     Proposals, which are slow to find and small to keep, are found once for each photo.
     """
 
+    workers: int | None = None  # the threads that read them; see `prefetch`
+
     def __init__(
         self, records: list[Record], size: int, cache_bytes: int = CACHE_BYTES, propose: Proposer | None = None
     ) -> None:
@@ -43,6 +45,10 @@ class Photos:
         if self.propose and index not in self.proposals:
             self.proposals[index] = self.propose(sample.image)
         return sample._replace(proposals=self.proposals.get(index))
+
+    def view(self, photo: Sample, rng: np.random.Generator) -> Sample:
+        """What a turn in training shows of one of the photos. That is all of it, unless there are tiles."""
+        return photo
 
     def decoded(self, index: int) -> Sample:
         if index in self.cache:
@@ -111,20 +117,24 @@ def training_batches(
         def draw(first: list[int], rng: np.random.Generator) -> Sample:
             chosen = first.pop() if first else others[rng.integers(len(others))]
             made.files.append(photos.records[chosen].image)
-            return mirror(photo(chosen), rng) if mirrored and rng.random() < 0.5 else photo(chosen)
+            sample = photos.view(photo(chosen), rng)
+            return mirror(sample, rng) if mirrored and rng.random() < 0.5 else sample
 
         for epoch, turn, index in turns[share]:
             rng = np.random.default_rng([seed, 1, epoch, turn])
             made.append(augment(functools.partial(draw, [index], rng), rng, epoch))
         return made
 
-    return prefetch(make, itertools.islice(plan(), passed, None), workers)
+    return prefetch(make, itertools.islice(plan(), passed, None), workers or photos.workers)
 
 
 def prefetch[In, Out](work: Callable[[In], Out], jobs: Iterable[In], workers: int | None = None) -> Generator[Out]:
-    """`map(work, jobs)`, with the next few results being made on other threads."""
+    """`map(work, jobs)`, with the next few results being made on other threads, unless `workers` is 0."""
     from loky import cpu_count  # slow to import
 
+    if workers == 0:
+        yield from map(work, jobs)
+        return
     workers = workers or min(8, max(1, cpu_count() // 2))
     with ThreadPoolExecutor(workers, "loader") as pool:
         yield from pool.map(work, jobs, buffersize=workers + 1)

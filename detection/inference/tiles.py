@@ -7,11 +7,12 @@ import math
 
 import numpy as np
 
+from detection import settings
 from detection.boxes import Boxes, area, iou
 
 type Window = tuple[int, int, int, int]  # x0, y0, x1, y1 in the photo's pixels
 
-SMALLEST_TILE = 32  # pixels
+SMALLEST_TILE = settings.SMALLEST_TILE
 OVERLAP = 0.2  # of a window's side, at least, that it shares with the next
 EDGE = 0.015  # of a window's side: a box that ends this near its edge may go on beyond it
 SAME = 0.5  # the IoU from which boxes from two windows are one object

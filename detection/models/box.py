@@ -29,7 +29,7 @@ FIRST_GUESS = 0.3  # the side of a cell's box, before its offsets
 
 
 class BoxRecipe(FineTuning):
-    name, batch, pictures, backbone_lr, mirrors = "box", 8, 10_000, 0.4, True
+    name, batch, pictures, backbone_lr = "box", 8, 10_000, 0.4
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         optimizer = super().optimizer(model)

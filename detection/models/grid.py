@@ -71,6 +71,7 @@ class ClassicRecipe(Recipe):
     """The original recipe, kept exact: every layer, AdaGrad at a constant rate, and nine augmentations."""
 
     name, batch, fills_batches = "classic", 10, False
+    mirrors = False  # that is among its steps
     steps: augment.Steps = [
         (augment.greyscale, 0.2), (augment.jitter_colour, 0.4), (augment.erase, 0.5),
         (augment.shrink, 0.5), (augment.mirror, 0.5), (augment.flip, 0.5),

@@ -18,7 +18,8 @@ class Recipe:
     pictures = 3000  # to see, for 100 photos
     warmup = 0.08  # the share of the run in which the learning rate rises
     zoom, shift, colour = 0.25, 0.15, 0.3
-    mirrors = False  # whether photos are mirrored unasked if there is one class. Several may differ as b and d do
+    mirrors: bool | None = None  # None leaves it to the photos. True mirrors them unasked if there is one class
+    easy_side = 24  # pixels: an object whose shorter side has so many is easy to see. Tiles are chosen by it
     fills_batches = True  # else an epoch's last batch may be smaller
     keeps_features = False  # whether all that the model's `encode_images` runs is frozen; see training/views.py
     optimizer: Callable[[Any], optimizers.Optimizer]  # gets a new model ready to train, and makes its optimiser

@@ -43,7 +43,7 @@ CROP_TRIALS = 50
 
 
 class SSDRecipe(FineTuning):
-    name, pictures, frozen_stages, mirrors = "ssd", 8000, 2, True
+    name, pictures, frozen_stages = "ssd", 8000, 2
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         optimizer = super().optimizer(model)

@@ -38,7 +38,7 @@ FIRST_GUESSES = [0, 0.5, 0.5, 0.35, 0.35, 0, 0.5, 0.5, 0.6, 0.6]  # a small box 
 
 
 class YOLORecipe(FineTuning):
-    name, pictures, mirrors = "yolov1", 5000, True
+    name, pictures = "yolov1", 5000
     zoom, shift = 0.2, 0.2  # as in the paper
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:

@@ -14,6 +14,7 @@ from detection.backbones import Neck
 from detection.errors import InputError
 from detection.models import MODELS, Detector, coco, model_named
 from detection.registry import COCO
+from detection.settings import SMALLEST_TILE
 from detection.training.progress import quoted
 from minigrad import Parameter, WeightsError, backend, pretrained, serializers
 
@@ -29,6 +30,7 @@ def describe(detector: Detector) -> dict[str, Any]:
         "threshold": float(detector.threshold),
         "nms_iou": float(detector.nms_iou),
         "overlapping": detector.overlapping,
+        "tile": int(detector.tile),
     }
 
 
@@ -88,7 +90,7 @@ def load(path: str | Path, device: str = "cpu", model: str | type | None = None)
         detector = kind(notes["classes"], notes["backbone"], notes["size"], pretrained=False, seed=blank)
     detector.to_device(device)
     load_into(detector, path, notes, try_out=not is_ours)
-    detector.overlapping = notes.get("overlapping")
+    detector.overlapping, detector.tile = notes.get("overlapping"), notes.get("tile", 0)
     return detector
 
 
@@ -124,6 +126,8 @@ def read_notes(path: str | Path) -> dict[str, Any]:
     for key, kind in (NOTES | {"overlapping": tuple}).items():
         if not _makes_sense(notes.get(key), kind):
             raise InputError(f"{path}: its notes give {repr(notes[key])[:60]} for {key}")
+    if type(tile := notes.get("tile", 0)) is not int or (tile and tile < SMALLEST_TILE):
+        raise InputError(f"{path}: its notes give {repr(tile)[:60]} for tile")
     return notes
 
 

@@ -8,10 +8,12 @@ from detection.models import Detector, model_named
 from detection.settings import Settings
 from detection.training import checkpoint
 from detection.training.progress import quoted
-from detection.training.reading import read_training_data
+from detection.training.reading import named, read_training_data
 from detection.training.resume import settings_to_resume
 from detection.training.run_folder import RunFolder
+from detection.training.schedule import now
 from detection.training.team import Team, joined
+from detection.training.tiling import as_windows, tile_for
 from detection.training.trainer import Trainer
 
 
@@ -53,22 +55,26 @@ def set_up(settings: Settings, team: Team) -> Trainer:
         settings, classes = settings_to_resume(folder.path, settings)
     if settings.data is None:
         raise OptionError("name a folder of labelled photos, or a run to go on with --resume")
+    start = now()
     dataset = read_training_data(settings.data, classes[0] if settings.single_class else None)
+    reading = now() - start  # a timed run counts that, but not the download of weights
     if not resumed:
-        folder = RunFolder(settings.out, dataset.root)
+        folder = RunFolder(settings.out, dataset.roots)
     elif dataset.classes != classes:
         raise InputError(
-            f"{settings.data} now has the classes {dataset.classes}, and the run has {classes}; "
+            f"{named(dataset)} now has the classes {dataset.classes}, and the run has {classes}; "
             f"start a new run with --init {quoted(folder.path / 'last.h5')}"
             + checkpoint.model_option(model_named(settings.model or "center"))
         )
     if settings.init:  # only its kind and size are taken here; the trainer loads the weights
         settings = _like(checkpoint.load(settings.init, model=settings.model), settings)
     kind, has_weights = model_named(settings.model or "center"), bool(settings.init or folder.has_checkpoint)
-    size = kind.size_for(dataset.split("train")) if settings.size is None else settings.size
+    records = dataset.split("train")
+    tile = tile_for(kind, records, settings.size) if settings.tile is None else settings.tile
+    size = kind.size_for(as_windows(records, tile)) if settings.size is None else settings.size
     model = kind(dataset.classes, settings.backbone, size, pretrained=not has_weights, seed=settings.seed or 0)
     model.to_device(settings.device)
-    return Trainer(model, dataset, folder, settings, team)
+    return Trainer(model, dataset, folder, replace(settings, tile=tile), team, reading)
 
 
 def _like(earlier: Detector, settings: Settings) -> Settings:

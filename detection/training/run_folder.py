@@ -10,6 +10,7 @@ from typing import Any
 
 from detection.data.files import is_inside
 from detection.errors import InputError
+from detection.settings import Data
 from detection.training.progress import say
 from minigrad import serializers
 
@@ -22,7 +23,7 @@ class RunFolder:
     With `resumed`, it is the folder of an earlier run, which is to go on.
     """
 
-    def __init__(self, path: str | Path | None = None, data: str | Path | None = None, resumed: bool = False) -> None:
+    def __init__(self, path: str | Path | None = None, data: Data | None = None, resumed: bool = False) -> None:
         self.path, self.is_named, self.resumed = Path(path or "runs/train"), bool(path), resumed
         if resumed and self.path.name == "last.h5":
             self.path = self.path.parent
@@ -33,8 +34,9 @@ class RunFolder:
             raise InputError(f"{self.path} is a file, not a folder")
         if self.is_named and not resumed and self.holds_a_run():
             raise InputError(f"{self.path} holds an earlier run: name another with --out, or go on with --resume")
-        if data and Path(data).exists() and is_inside(self.path, Path(data)):
-            raise InputError(f"{self.path} is inside the dataset {data}: name a folder outside it with --out")
+        for root in map(Path, [data] if isinstance(data, str | Path) else data or []):
+            if root.exists() and is_inside(self.path, root):
+                raise InputError(f"{self.path} is inside the dataset {root}: name a folder outside it with --out")
 
     def __truediv__(self, name: str) -> Path:
         self.claim()

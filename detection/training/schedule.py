@@ -10,6 +10,10 @@ CLOSING_SECONDS = 3.0  # for drawing at the end
 TRANSITION = 0.1  # of what is left of a run whose length has changed, in which the learning rate finds its new course
 
 
+def now() -> float:
+    return time.monotonic()
+
+
 @dataclass
 class Schedule:
     """A run of `epochs` is decided by its steps alone, and so can be repeated. One of `minutes` ends on time.
@@ -25,11 +29,15 @@ class Schedule:
     progress: float = 0.0  # from 0 before the first step to 1 when there are no more
 
     def __post_init__(self) -> None:
-        self.started = time.monotonic() - self.seconds
+        self.started = now() - self.seconds
+
+    def add_time(self, seconds: float) -> None:
+        """Count time that went by before the clock was started; or, if negative, leave some out."""
+        self.started -= seconds
 
     def begin(self, seconds_to_close: float) -> None:
         """Training starts, or goes on, now. Time is set aside for the last scoring and the files that follow it."""
-        self.began, self.first_step, self.first_progress = time.monotonic(), self.step, self.progress
+        self.began, self.first_step, self.first_progress = now(), self.step, self.progress
         self.deadline = self.started + self.length - seconds_to_close - CLOSING_SECONDS
 
     @property
@@ -47,14 +55,14 @@ class Schedule:
         return self.length - self.elapsed()
 
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        return now() - self.started
 
     def advance(self) -> None:
         self.step, self.seconds = self.step + 1, self.elapsed()
         if self.epochs:
             self.progress = self.step / self.length
         else:
-            spent = time.monotonic() - self.began
+            spent = now() - self.began
             after_one_more = (spent + spent / (self.step - self.first_step)) / max(self.deadline - self.began, 1e-9)
             self.progress = min(1.0, self.first_progress + (1 - self.first_progress) * after_one_more)
 

@@ -30,6 +30,8 @@ class State:
     rows: list[dict[str, float]] = field(default_factory=list)  # of results.csv
     sums: dict[str, float] = field(default_factory=dict)  # of each loss term, over this epoch's steps so far
     summed: int = 0  # those steps
+    views: int = 0  # that a timed run on kept features had time for, to train on
+    scored: int = 0  # and to score
 
 
 def fingerprint(records: list[Record]) -> str:
@@ -49,6 +51,7 @@ def save(path: Path, model: Detector, optimizer: Optimizer, state: State) -> Non
     training = {
         "schedule": asdict(state.schedule) | asdict(state.rate) | {"scored_at": state.scored_at},
         "columns": columns, "sums": state.sums, "summed": state.summed, "data": state.data, "updates": updates,
+        "views": state.views, "scored": state.scored,
     }  # fmt: skip
     checkpoint.save(path, model, arrays, epoch=state.schedule.epoch, step=state.schedule.step, training=training)
 
@@ -63,7 +66,8 @@ def load(path: Path, model: Detector, optimizer: Optimizer) -> State:
         rows = [_row(training["columns"], values) for values in arrays["results"].tolist()]
         sums = {_name(name): float(value) for name, value in training["sums"].items()}
         schedule, rate, scored_at = _schedule(**training["schedule"])
-        return State(schedule, dict(training["data"]), rate, scored_at, rows, sums, _count(training["summed"]))
+        counts = map(_count, [training["summed"], training.get("views", 0), training.get("scored", 0)])
+        return State(schedule, dict(training["data"]), rate, scored_at, rows, sums, *counts)
     except WeightsError as error:
         raise InputError(str(error)) from error
     except (InputError, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:

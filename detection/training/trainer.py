@@ -14,58 +14,66 @@ from tqdm import tqdm
 
 import minigrad.functions as F
 from detection.boxes import Boxes, overlapping_classes
-from detection.data import Dataset
-from detection.data.loader import Batch, Photos, training_batches
+from detection.data import Dataset, Record
+from detection.data.loader import CACHE_BYTES, Batch, Photos, training_batches
 from detection.errors import InputError, OptionError
 from detection.models import Detector
 from detection.registry import COCO
 from detection.settings import Settings
-from detection.training import checkpoint, pictures, reading, state, transfer
+from detection.training import checkpoint, mirroring, pictures, reading, state, transfer
+from detection.training.planning import training_views
 from detection.training.progress import ProgressBar, quoted, say
 from detection.training.run_folder import RunFolder
-from detection.training.schedule import LearningRate, Schedule
+from detection.training.schedule import LearningRate, Schedule, now
 from detection.training.scorer import Scorer
 from detection.training.signals import held_signals
+from detection.training.store import Store, memory_room
 from detection.training.team import Team
-from detection.training.views import Views, training_views
+from detection.training.tiling import Windows
+from detection.training.views import Views
 from minigrad import Variable, as_variable, backend, no_grad, test_mode
 
 SAVE_EVERY = 60  # seconds
 SAVING_SHARE = 0.1  # of the time, at most; a large model is saved less often
 WEIGHTS_A_SECOND = 20e6  # that go into both checkpoints, with the optimiser's state, on a slow disk
-# For a recipe that keeps features:
-FEATURES_SHARE = 0.5  # of a timed run, that goes to computing them
-SHOWINGS = 3  # of each view, in a run of epochs
-MOST_VIEWS = 20  # of one photo
-LOOKED_AT = 100  # views, before the first step
+LOOKED_AT = 100  # views, before the first step of a recipe that keeps features
 
 
 class Trainer:
     """Gives a loop its batches, keeps time, scores and saves. Inside `with`, it holds the run's folder and Ctrl-C."""
 
     def __init__(
-        self, model: Detector, dataset: Dataset, folder: RunFolder, settings: Settings, team: Team | None = None
+        self,
+        model: Detector,
+        dataset: Dataset,
+        folder: RunFolder,
+        settings: Settings,
+        team: Team | None = None,
+        spent: float = 0,  # seconds, on reading the dataset
     ) -> None:
-        self.model, self.folder, self.team = model, folder, team or Team()
-        self.photos = Photos(dataset.split("train"), model.size, propose=model.propose)
+        self.model, self.folder, self.team, start = model, folder, team or Team(), now()
+        model.tile = model.tile if settings.tile is None else settings.tile
+        self.photos = self.training_photos(dataset.split("train"))
         self.scorer = Scorer(model, dataset.split("val"), folder)
         recipes = {recipe.name: recipe for recipe in model.recipes}
         if (name := settings.recipe or model.recipes[0].name) not in recipes:
             raise OptionError(f"{model.name} has no recipe {name!r}; choose from {', '.join(recipes)}")
         self.recipe = recipe = recipes[name]
         self.batch, self.seed = settings.batch or recipe.batch, settings.seed or 0
+        if (mirror := settings.mirror) is None:
+            mirror = mirroring.choose(recipe, self.photos.records, model.classes)
         self.settings = replace(  # with nothing left open
             settings,
-            data=dataset.source, model=model.name, backbone=model.backbone_name, size=model.size, recipe=name,
+            data=dataset.sources, model=model.name, backbone=model.backbone_name, size=model.size, recipe=name,
             epochs=settings.epochs or (None if settings.minutes else recipe.epochs(len(self.photos), model.on_gpu)),
-            mirror=recipe.mirrors and len(model.classes) == 1 if settings.mirror is None else settings.mirror,
-            batch=self.batch, seed=self.seed, single_class=dataset.single_class,
+            mirror=mirror, batch=self.batch, seed=self.seed, single_class=dataset.single_class, tile=model.tile,
             device="gpu" if model.on_gpu else "cpu",
         )  # fmt: skip
         self.schedule = Schedule(math.ceil(len(self.photos) / self.batch), self.settings.epochs, settings.minutes)
+        self.schedule.add_time(spent + now() - start)
         self.state = state.State(self.schedule, {s: state.fingerprint(dataset.split(s)) for s in ("train", "val")})
         self.optimizer = recipe.optimizer(model)  # before any weights are loaded, since it may change the new ones
-        self.peak_lr, self.recent = self.optimizer.lr, deque[float](maxlen=20)  # the latest losses
+        self.peak_lr, self.recent = settings.lr or self.optimizer.lr, deque[float](maxlen=20)  # the latest losses
         self.leads, self.stopping = self.team.rank == 0, False
         self.scoring_is_due = self.saving_is_due = False
         model.single_class = dataset.single_class
@@ -179,6 +187,12 @@ class Trainer:
 
     # What those steps rest on.
 
+    def training_photos(self, records: list[Record]) -> Photos:
+        size, tile = self.model.size, self.model.tile
+        if tile:
+            return Windows(records, size, tile, Store(self.folder.path, CACHE_BYTES, users=self.team.size))
+        return Photos(records, size, propose=self.model.propose)
+
     def load_weights(self) -> None:
         if self.folder.has_checkpoint:
             self.resume(state.load(self.folder.path / "last.h5", self.model, self.optimizer))
@@ -187,9 +201,9 @@ class Trainer:
             say(f"Starting from {init}{transfer.start_from(self.model, earlier)}")
 
     def resume(self, saved: state.State) -> None:
-        for split, now in self.state.data.items():
-            if now != (then := saved.data.get(split)):
-                say(f"The {split} photos or labels have changed: going on with the new ones ({now}; it was {then})")
+        for split, ours in self.state.data.items():
+            if ours != (then := saved.data.get(split)):
+                say(f"The {split} photos or labels have changed: going on with the new ones ({ours}; it was {then})")
         self.state = replace(saved, schedule=self.schedule, data=self.state.data)
         if self.schedule.go_on_from(saved.schedule):
             self.state.scored_at = self.schedule.progress
@@ -211,41 +225,53 @@ class Trainer:
 
     def config(self) -> dict[str, Any]:
         settings = {name: value for name, value in vars(self.settings).items() if name not in ("out", "resume")}
-        places = {name: self.folder.reference(settings[name]) for name in ("data", "init") if settings[name]}
-        places |= {"init": COCO} if checkpoint.is_coco(settings["init"]) else {}
+        data, init = [self.folder.reference(source) for source in self.settings.sources], settings["init"]
+        places = {"data": data[0] if len(data) == 1 else data or None}
+        places["init"] = init and (COCO if checkpoint.is_coco(init) else self.folder.reference(init))
         return settings | places | {"classes": self.model.classes, "own_class": checkpoint.own_class(type(self.model))}
 
     def begin(self) -> None:
         count, unit = (self.schedule.epochs, "epoch") if self.schedule.epochs else (self.schedule.minutes, "minute")
         length = f"{count:g} {unit}{'' if count == 1 else 's'}"
-        photos = f"{len(self.photos)} photos at {self.model.size} px"
+        photos = f"{len(self.photos)} photos at {self.model.size} px" + (
+            f", in tiles of {tile}," if (tile := self.model.tile) else ""
+        )
         if self.schedule.progress < 1:
             say(f"Training {self.model.name} on {photos} for {length}; {len(self.scorer.photos)} others score it")
         for warning in reading.warnings(self.model, self.photos.records):
             say(warning)
-        keeps = self.recipe.keeps_features and self.schedule.progress < 1
-        scoring = self.scorer.plan(self.schedule, self.batch, keeps)  # on every rank, since it draws the weights
-        if self.leads:
-            self.scorer.recall_best()
-        saving = sum(param.size for param in self.model.params() if param.data is not None) / WEIGHTS_A_SECOND
-        seconds_to_close = 1.5 * scoring + saving
-        self.views = self.make_views(seconds_to_close) if keeps else None
+        seconds_to_close = self.prepare()
         self.schedule.begin(seconds_to_close)
         self.save_at = self.schedule.elapsed() + SAVE_EVERY
 
-    def make_views(self, seconds_to_close: float) -> Views:
-        """A run of epochs has every photo among its views, and a timed one as many as its share of the time gives."""
-        schedule, photos = self.schedule, len(self.photos)
-        most, seconds, mirrored = MOST_VIEWS * photos, math.inf, bool(self.settings.mirror)
+    def prepare(self) -> float:
+        """Plan the scoring, and compute the features that are kept. Returns the seconds that the run's end needs."""
+        schedule, state, store, start = self.schedule, self.state, None, self.schedule.elapsed()
+        if self.recipe.keeps_features and schedule.progress < 1:
+            store = Store(self.folder.path, memory_room(), self.model.on_gpu, self.team.size)
         if schedule.epochs:
-            most = int(np.clip(schedule.epochs * photos / SHOWINGS, photos, most))
-        else:
-            seconds = max(FEATURES_SHARE * (schedule.left - seconds_to_close), 1e-3)
-        views = training_views(self.photos, self.model, self.recipe, self.seed, mirrored, most, seconds)
+            state.views = state.scored = 0
+        if is_again := bool(store and state.views):
+            say("Computing the features again, which is not counted in the run's minutes")
+        scoring = self.scorer.plan(schedule, self.batch, store, state.scored)  # on every rank: it draws the weights
+        if self.leads:
+            self.scorer.recall_best()
+        saving = sum(param.size for param in self.model.params() if param.data is not None) / WEIGHTS_A_SECOND
+        passes = 2 * self.scorer.views.seconds_each if self.scorer.views else 0  # to draw with, and to time
+        seconds_to_close = 1.5 * scoring + saving + passes
+        self.views = self.make_views(store, schedule.left - seconds_to_close) if store else None
+        if is_again:
+            schedule.add_time(start - schedule.elapsed())
+        elif self.views and schedule.minutes:
+            state.views, state.scored = len(self.views), len(self.scorer.pictures)
+        return seconds_to_close
+
+    def make_views(self, store: Store, left: float) -> Views:
+        views = training_views(self.photos, self.model, self.recipe, self.settings, store, left, self.state.views)
         del views.records[min(self.team.gather(len(views))) :]  # each rank has its own clock
-        if len(views) < photos:
+        if len(views) < len(self.photos):
             say(f"There is time to train on only {len(views)} of the photos; more --minutes would use more")
-        if schedule.step == 0:
+        if self.schedule.step == 0:
             with no_grad(), test_mode():
                 self.model.look_ahead([views[index] for index in range(min(len(views), LOOKED_AT))])
         return views
@@ -301,6 +327,9 @@ class Trainer:
             print(f"{name} (epoch {epoch}): AP50 {ap50:.3f}, AP {ap:.3f} on {len(photos)} photos not trained on")
         if missed := [name for name, row in latest.scores.per_class.items() if row.objects and not row.recall]:
             say(f"It never found {', '.join(missed)}: train for longer, label more of them, or if small raise --size")
+        rate = self.scorer.photos_a_second()
+        speed = f"{rate:.0f} photos a second" if rate >= 10 else f"{rate:.2g} photos a second ({1 / rate:.2g} s each)"
+        say(f"On this {'GPU' if self.model.on_gpu else 'CPU'} it predicts about {speed}")
         say(f"Checkpoints and pictures are in {self.folder.path}")
         best, own = quoted(self.folder.path / "best.h5"), checkpoint.model_option(type(self.model))
         say(f"Next: minidet predict {best} {quoted(photos.records[0].image)}{own}")

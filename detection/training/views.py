@@ -10,76 +10,81 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from detection.data.augment import Sample, mirror
+from detection.boxes import Boxes
+from detection.data.augment import Sample
 from detection.data.loader import Photos, prefetch
 from detection.data.records import Record
-from detection.models import Detector, Recipe
+from detection.models import Detector
 from detection.training.progress import ProgressBar
+from detection.training.store import Store, Stored
 from minigrad import Variable, no_grad, test_mode
 
-KEPT_BYTES = 1 << 30  # for the training views; the validation photos may take a quarter as much
+FEW_NUMBERS = 1024  # a part with no more, such as a picture's size, is not worth rounding
+LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+class View(NamedTuple):
+    jpeg: Stored  # only for drawing
+    boxes: Boxes
+    features: tuple[Any, ...]  # with a Stored for each Variable
 
 
 class Views(Photos):
-    """Pictures as the network sees them: `make(i)` gives the one of `records[i]`, the same at every call.
+    """Pictures with their features: `make(i)` gives the picture of `records[i]`, the same at every call.
 
-    One that was not kept comes without features, and the detector then computes the same ones again.
+    The features of one that was not kept are computed again, to the same bits.
     """
 
-    def __init__(self, records: list[Record], model: Detector, make: Callable[[int], Sample], room: int) -> None:
-        super().__init__(records, model.size, room)
-        self.model, self.make = model, make
+    workers = 0  # the model and its device belong to the main thread
+
+    def __init__(self, records: list[Record], model: Detector, make: Callable[[int], Sample], store: Store) -> None:
+        super().__init__(records, model.size)
+        self.model, self.make, self.store = model, make, store
+        self.kept: list[View] = []
+        self.seconds_each = 0.0  # that it took to make one
 
     def __getitem__(self, index: int) -> Sample:
-        return self.cache.get(index) or self.make(index)
+        view = self.kept[index] if index < len(self.kept) else self.encode(self.make(index), Stored)
+        features = _changed(view.features, Stored, lambda part: Variable(_widened(part.get()), requires_grad=False))
+        return Sample(Image.open(io.BytesIO(view.jpeg.get())), view.boxes, features=features)  # decoded if asked for
 
-    def keep(self, seconds: float = math.inf) -> float:
-        """Compute features, in order, until the time or the room is used up. Returns the share of the time spent."""
-        start, room = time.monotonic(), self.room
-        with no_grad(), test_mode(), ProgressBar(0) as bar, closing(prefetch(self.make, range(len(self)))) as samples:
-            for index, sample in enumerate(samples):
-                features = self.model.encode_images(self.model.as_batch([sample.image]))
-                sample.image.save(jpeg := io.BytesIO(), "JPEG")  # only for drawing; Pillow decodes it when asked to
-                self.cache[index] = Sample(Image.open(jpeg), sample.boxes, features=features)
-                self.room -= jpeg.tell() + sum(4 * part.size for part in features if isinstance(part, Variable))
-                spent = (time.monotonic() - start) / seconds
-                done = max(len(self.cache) / len(self), spent, 1 - self.room / room)
-                bar.show(min(done, 1), f"features of {len(self.cache)} pictures")
-                if done >= 1:
+    def encode(self, sample: Sample, put: Callable[[Any], Stored]) -> View:
+        with no_grad(), test_mode():
+            features = self.model.encode_images(self.model.as_batch([sample.image]))
+        sample.image.save(jpeg := io.BytesIO(), "JPEG")
+        features = _changed(features, Variable, lambda part: put(_halved(part.data)))
+        return View(put(np.frombuffer(jpeg.getvalue(), np.uint8)), sample.boxes, features)
+
+    def keep(self, seconds: float = math.inf, workers: int | None = None) -> int:
+        """Compute features, in order, until the time or the room is used up. Returns how many there was time for."""
+        start = time.monotonic()
+        with ProgressBar(0) as bar, closing(prefetch(self.make, range(len(self)), workers)) as samples:
+            for sample in samples:
+                self.kept.append(self.encode(sample, self.store.put))
+                spent = time.monotonic() - start
+                done = max(len(self.kept) / len(self), spent / max(seconds, 1e-9))
+                bar.show(min(done, 1), f"features of {len(self.kept)} pictures")
+                if done >= 1 or self.store.is_full:
                     break
-        return spent
+        self.seconds_each = spent / len(self.kept)
+        return max(len(self.kept), int(min(len(self), seconds / max(self.seconds_each, 1e-9))))
 
 
-def validation_views(photos: Photos, model: Detector) -> Views:
-    def make(index: int) -> Sample:
-        photo = photos.read(photos.records[index])
-        return photo.resized(model.resize(photo.image))
-
-    views = Views(photos.records, model, make, KEPT_BYTES // 4)
-    views.keep()
-    return views
+def _changed(features: Any, kind: type, change: Callable[[Any], Any]) -> tuple[Any, ...]:
+    parts = [change(part) if isinstance(part, kind) else part for part in features]
+    return features._make(parts) if hasattr(features, "_make") else tuple(parts)
 
 
-def training_views(
-    photos: Photos, model: Detector, recipe: Recipe, seed: int, mirrored: bool, most: int, seconds: float
-) -> Views:
-    """At most this many views, in about this time: each photo whole, in random order, then the recipe's of each."""
-    order = np.resize(np.random.default_rng([seed, 3]).permutation(len(photos)), most).tolist()
+def _halved(array: Any) -> Any:
+    """As float16, which takes half the room and is off by at most 0.05%; unless that cannot hold its values."""
+    fits = array.dtype == np.float32 and array.size > FEW_NUMBERS and float(abs(array).max()) <= LARGEST_HALF
+    return array.astype(np.float16) if fits else array
 
-    def make(index: int) -> Sample:
-        photo, rng = photos[order[index]], np.random.default_rng([seed, 4, index])
-        photo = mirror(photo, rng) if mirrored and rng.random() < 0.5 else photo
-        if index < len(photos):
-            return photo.resized(model.resize(photo.image))
-        return recipe.sample(lambda: photo, rng, model.size)
 
-    views = Views([photos.records[index] for index in order], model, make, KEPT_BYTES)
-    spent = views.keep(seconds)
-    # If the room ran out first, more photos are worth the wait for their features, but more views of one are not.
-    affordable = len(views.cache) / spent if spent else math.inf
-    del views.records[max(len(views.cache), int(min(affordable, len(photos)))) :]
-    return views
+def _widened(array: Any) -> Any:
+    return array.astype(np.float32) if array.dtype == np.float16 else array

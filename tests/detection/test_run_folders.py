@@ -155,5 +155,5 @@ def test_auto_says_why_it_takes_the_cpu(monkeypatch, capsys):
 def test_a_timed_run_does_not_spend_its_steps_on_an_early_score(monkeypatch, seconds, early):
     monkeypatch.setattr(scorer.Scorer, "fit_into", lambda *_: seconds)
     judge = scorer.Scorer(Center(["car"]), [], RunFolder())
-    judge.plan(Schedule(100, None, 5), 4, False)
+    judge.plan(Schedule(100, None, 5), 4)
     assert (judge.is_due(0.3, scored_at=-1), judge.is_due(1, scored_at=-1)) == (early, True)

@@ -122,7 +122,9 @@ cuda = SimpleNamespace(
     get_cublas_handle=lambda: 1,
     cublas=SimpleNamespace(gemmStridedBatchedEx=_gemm),
     runtime=SimpleNamespace(
-        getDeviceCount=lambda: 2, getDeviceProperties=lambda device: {"name": b"no card: the stand-in"}
+        getDeviceCount=lambda: 2,
+        getDeviceProperties=lambda device: {"name": b"no card: the stand-in"},
+        memGetInfo=lambda: ((_pool._limit or 1 << 32) - _pool._used, _pool._limit or 1 << 32),
     ),
 )
 

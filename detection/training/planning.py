@@ -1,0 +1,65 @@
+"""The views that a run on kept features trains on: how many, of which photos, and how each is made."""
+
+import math
+from collections import Counter
+
+import numpy as np
+from numpy.random import Generator
+
+from detection.data.augment import Sample, mirror
+from detection.data.loader import Photos
+from detection.data.records import Record
+from detection.models import Detector, Recipe
+from detection.settings import Settings
+from detection.training.store import Store
+from detection.training.views import Views
+
+FEATURES_SHARE = 0.5  # of what is left of a timed run, that goes to computing them
+SHOWINGS = 3  # of each view, in a run of epochs
+MOST_VIEWS, MOST_WINDOWS = 20, 100  # of one photo; and of one that is seen through tiles
+BACKGROUND_TURN = 4  # photos without objects come this much less often than those of a class
+
+
+def training_views(
+    photos: Photos, model: Detector, recipe: Recipe, settings: Settings, store: Store, left: float, count: int = 0
+) -> Views:
+    """Each photo as it is predicted on, and then the recipe's pictures of each.
+
+    A run of epochs has every photo among its views. A timed one has as many as its share of the seconds that are `left`
+    gives, or the `count` that it had before it was resumed.
+    """
+    seed, most, seconds = settings.seed or 0, (MOST_WINDOWS if model.tile else MOST_VIEWS) * len(photos), math.inf
+    if settings.epochs:
+        most = int(np.clip(settings.epochs * len(photos) / SHOWINGS, len(photos), most))
+    elif count:
+        most = count
+    else:
+        seconds = FEATURES_SHARE * left
+    order = np.resize(covering_order(photos.records, np.random.default_rng([seed, 3])), most).tolist()
+
+    def make(index: int) -> Sample:
+        rng = np.random.default_rng([seed, 4, index])
+
+        def draw() -> Sample:
+            photo = photos.view(photos[order[index]], rng)
+            return mirror(photo, rng) if settings.mirror and rng.random() < 0.5 else photo
+
+        if index >= len(photos):
+            return recipe.sample(draw, rng, model.size)
+        return (photo := draw()).resized(model.resize(photo.image))
+
+    views = Views([photos.records[index] for index in order], model, make, store)
+    affordable = views.keep(seconds)
+    # If the room ran out first, more photos are worth the wait for their features, but more views of one are not.
+    del views.records[count or max(len(views.kept), min(affordable, len(photos))) :]
+    return views
+
+
+def covering_order(records: list[Record], rng: Generator) -> list[int]:
+    """The photos in a random order in which the classes take turns, so that any first few show the rare ones too."""
+    turns, shown = np.zeros(len(records)), Counter[int]()
+    for index in (order := rng.permutation(len(records))):
+        boxes = records[index].boxes
+        shown.update(labels := set(boxes.labels[~boxes.ignored].tolist()) or {-1})
+        turns[index] = min(shown[label] * (BACKGROUND_TURN if label < 0 else 1) for label in labels)
+    return order[np.argsort(turns[order], kind="stable")].tolist()
