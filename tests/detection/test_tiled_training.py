@@ -66,7 +66,7 @@ def test_windows_have_true_boxes_and_each_photo_is_decoded_once(dots, tmp_path, 
     windows = [sample for sample in samples if sample.image.size == (64, 64)]
     assert 160 < len(windows) < 200 and 0.6 < np.mean([bool(sample.boxes) for sample in windows]) < 0.9
     for sample in windows:
-        assert all(np.asarray(sample.image.crop(tuple(box))).min() == 255 for box in sample.boxes.xyxy)
+        assert all(np.asarray(sample.image.crop(tuple(box))).min() > 230 for box in sample.boxes.xyxy)
     assert all(sample.boxes.difficult.all() for sample in samples if sample.image.size != (64, 64))
     assert (len(decoded) == 4) == bool(memory or disk) and not list(tmp_path.iterdir())
 

@@ -79,11 +79,12 @@ def mirrored_share(name, scenes, run, single_class=None, **options):
 
 
 @pytest.mark.parametrize("name", ["box", "yolov1", "ssd", "grid"])
-def test_several_classes_are_not_mirrored_unless_asked(name, scenes, tmp_path):
+def test_photos_are_mirrored_if_asked_or_safe_and_by_grid_if_there_is_one_class(name, scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr("detection.training.mirroring.may_mirror", lambda _, classes: (classes == ["dog"], ""))
     assert mirrored_share(name, scenes, tmp_path) < 0.1  # two photos of a mosaic may meet the other way round
     assert mirrored_share(name, scenes, tmp_path, mirror=True) > 0.25
-    assert mirrored_share(name, scenes, tmp_path, "car") > 0.25
-    assert mirrored_share(name, scenes, tmp_path, "car", mirror=False) < 0.1
+    assert mirrored_share(name, scenes, tmp_path, "car" if name == "grid" else "dog") > 0.25
+    assert mirrored_share(name, scenes, tmp_path, "dog", mirror=False) < 0.1
 
 
 def test_an_object_that_two_classes_claim_is_given_once(monkeypatch):
