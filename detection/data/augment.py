@@ -23,11 +23,12 @@ class Sample(NamedTuple):
     boxes: Boxes
     proposals: Boxes | None = None  # regions that may hold an object, for the detectors that are given them
     features: Any = None  # what the frozen part of a detector made of this very picture, if that was kept
+    focus: Boxes | None = None  # the object that a tile was cut out for, which `random_view` keeps in view
 
     def moved(self, image: Image.Image, scale: ArrayLike, shift: ArrayLike = (0, 0)) -> Sample:
         """This sample on a new picture, to which its points went by (x, y) → (x, y) · scale + shift."""
-        proposals = None if self.proposals is None else self.proposals.moved(scale, shift)
-        return Sample(image, self.boxes.moved(scale, shift), proposals)
+        proposals, focus = (None if some is None else some.moved(scale, shift) for some in (self.proposals, self.focus))
+        return Sample(image, self.boxes.moved(scale, shift), proposals, focus=focus)
 
     def resized(self, image: Image.Image) -> Sample:
         """This sample on a larger or smaller copy of its picture."""
@@ -147,8 +148,11 @@ def random_view(
     stretch = 1.1 ** rng.uniform(-1, 1)
     size = np.multiply(sample.image.size, [scale * stretch, scale / stretch])
     room, margin = canvas - size, 0.1 * np.array(canvas)  # the margin shows the photo's edges more often
-    corner = rng.uniform(np.minimum(room, 0) - margin, np.maximum(room, 0) + margin)
-    return place(sample, canvas, size, corner, whole)
+    ends = np.array([np.minimum(room, 0) - margin, np.maximum(room, 0) + margin])  # of where its corner may lie
+    if sample.focus:
+        low, high = sample.focus.moved(size / sample.image.size).xyxy.reshape(2, 2)
+        ends = np.sort([-low, canvas - high], axis=0).clip(*ends)
+    return place(sample, canvas, size, rng.uniform(*ends), whole)
 
 
 def mosaic(view: Callable[[tuple[int, int]], Sample], rng: Generator, side: int) -> Sample:

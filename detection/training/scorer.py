@@ -115,16 +115,17 @@ class Scorer:
 
     def seconds_a_picture(self, count: int) -> float:
         probe = Pictures(self.model, Photos(self.photos.records[:count], self.model.size))
-        probe.places = self.pictures.places[:count]
+        probe.places, probe.full_size = self.pictures.places[:count], self.pictures.full_size
         start = time.monotonic()
         validate(self.model, probe, self.views)
         return max(time.monotonic() - start, 1e-6) / len(probe)
 
     def photos_a_second(self) -> float:
-        """How quick `predict` is. With tiles one window is timed, and stands for all those of a photo."""
+        """How quick `predict` is, reading aside. With tiles one window is timed, and stands for all of a photo's."""
         record, times = self.photos.records[0], list[float]()
-        frames = tiles.windows(record.size, self.model.tile)
-        image = self.photos[0].image.resize((frames[-1][2] - frames[-1][0], frames[-1][3] - frames[-1][1]))
+        frames, image = tiles.windows(record.size, self.model.tile), self.photos[0].image
+        if len(frames) > 1:
+            image = image.resize(frames[1][2:])  # the first window's corner is its size
         while len(times) < 3 and sum(times) < 0.2:  # a first call is slower, which matters only if all are quick
             start = time.monotonic()
             self.model.predict(image)

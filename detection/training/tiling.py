@@ -93,13 +93,13 @@ class Windows(Photos):
         if lot < WHOLE_PHOTOS or max(size) <= self.side:
             return self.whole(photo)
         if lot < WHOLE_PHOTOS + ANYWHERE or not objects:
-            box = np.tile(rng.uniform(0, size), 2)
-        else:
-            weights = self.counts[objects.labels] ** -0.5
-            box = rng.choice(objects.xyxy, p=weights / weights.sum())
-            if rng.uniform(OVERLAP, 1) * self.side < max(box[2:] - box[:2]):  # as likely as a seam is to cut it
-                return self.whole(photo)
-        return augment.crop(photo, window_on(box, size, self.side, rng))
+            return augment.crop(photo, window_on(np.tile(rng.uniform(0, size), 2), size, self.side, rng))
+        weights = self.counts[objects.labels] ** -0.5
+        box = rng.choice(objects.xyxy, p=weights / weights.sum())
+        if rng.uniform(OVERLAP, 1) * self.side < max(box[2:] - box[:2]):  # about as likely as a seam is to cut it
+            return self.whole(photo)
+        frame = window_on(box, size, self.side, rng)
+        return augment.crop(photo, frame)._replace(focus=augment.seen(Boxes(box), frame))
 
     def whole(self, photo: Sample) -> Sample:
         if (factor := max(photo.image.size) // (2 * self.size)) > 1:

@@ -328,7 +328,7 @@ class Trainer:
         if missed := [name for name, row in latest.scores.per_class.items() if row.objects and not row.recall]:
             say(f"It never found {', '.join(missed)}: train for longer, label more of them, or if small raise --size")
         rate = self.scorer.photos_a_second()
-        speed = f"{rate:.0f} photos a second" if rate >= 10 else f"{rate:.2g} photos a second ({1 / rate:.2g} s each)"
+        speed = f"{rate:.0f} photos a second" if rate >= 10 else f"{rate:.2g} photos a second ({1 / rate:.1f} s each)"
         say(f"On this {'GPU' if self.model.on_gpu else 'CPU'} it predicts about {speed}")
         say(f"Checkpoints and pictures are in {self.folder.path}")
         best, own = quoted(self.folder.path / "best.h5"), checkpoint.model_option(type(self.model))

@@ -69,10 +69,19 @@ class Views(Photos):
                 spent = time.monotonic() - start
                 done = max(len(self.kept) / len(self), spent / max(seconds, 1e-9))
                 bar.show(min(done, 1), f"features of {len(self.kept)} pictures")
-                if done >= 1 or self.store.is_full:
+                self.seconds_each = spent / len(self.kept)
+                if done >= 1 or self.store.is_full or spent + self.seconds_each * self.of_next_photo() > seconds:
                     break
-        self.seconds_each = spent / len(self.kept)
         return max(len(self.kept), int(min(len(self), seconds / max(self.seconds_each, 1e-9))))
+
+    def of_next_photo(self) -> int:
+        """If the next picture starts a photo, how many that has: its windows are of no use unless all are kept."""
+        first = end = len(self.kept)
+        if self.records[first] is self.records[first - 1]:
+            return 0
+        while end < len(self) and self.records[end] is self.records[first]:
+            end += 1
+        return end - first
 
 
 def _changed(features: Any, kind: type, change: Callable[[Any], Any]) -> tuple[Any, ...]:

@@ -39,7 +39,7 @@ def drawn(folder, classes, photos=30, seed=0, turn=20, sides=False):
 
 
 @pytest.mark.parametrize("classes", [["b"], ["b", "d"], ["<"], ["<", ">"], ["o", "A", "b"], ["23457"], ["S"]], ids=str)
-@pytest.mark.parametrize("photos", [10, 40])
+@pytest.mark.parametrize("photos", [12, pytest.param(40, marks=pytest.mark.slow)])
 def test_signs_with_a_handedness_are_not_mirrored(tmp_path, classes, photos):
     assert may_mirror(drawn(tmp_path, classes, photos), classes)[0] is False
 
@@ -64,6 +64,7 @@ def test_classes_that_differ_by_their_side_and_few_photos_are_not(tmp_path):
         ("<>", ["--no-mirror"], False, ""),
     ],
 )
+@pytest.mark.slow
 @pytest.mark.usefixtures("tiny_backbones")
 def test_the_command_says_what_it_chose_and_can_be_overruled(tmp_path, monkeypatch, sign, options, mirrors, says):
     monkeypatch.setattr("detection.training.pictures.draw_results", lambda *_: None)

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.random import default_rng
 from PIL import Image, ImageDraw
 
 import detection
 from detection.boxes import Boxes
-from detection.data import Dataset, Record, read_dataset, write_dataset
+from detection.data import Dataset, Record, augment, read_dataset, write_dataset
 from detection.data.loader import Photos, training_batches
 from detection.data.scenes import write_scenes
 from detection.models.center import Center
@@ -30,7 +31,7 @@ def no_pictures(monkeypatch):
 @pytest.fixture(scope="module")
 def dots(tmp_path_factory):
     """White squares of 16 px on black photos of 800 × 200."""
-    folder, rng, records = tmp_path_factory.mktemp("dots"), np.random.default_rng(0), []
+    folder, rng, records = tmp_path_factory.mktemp("dots"), default_rng(0), []
     for number in range(7):
         corners = np.stack([rng.integers(0, 150, 4) + [0, 200, 400, 600], rng.integers(0, 184, 4)], axis=1)
         image, xyxy = Image.new("RGB", (800, 200)), np.hstack([corners, corners + 16])
@@ -71,9 +72,27 @@ def test_windows_have_true_boxes_and_each_photo_is_decoded_once(dots, tmp_path, 
     assert (len(decoded) == 4) == bool(memory or disk) and not list(tmp_path.iterdir())
 
 
+def test_a_mosaic_keeps_the_objects_of_its_windows_in_view(dots, tmp_path):
+    photos, rng = tiling.Windows(read_dataset(dots).split("train"), 96, 96, store.Store(tmp_path, 1e9)), default_rng(0)
+    windows = [window for _ in range(60) if (window := photos.view(photos[0], rng)).focus]
+    parts = [augment.random_view(augment.mirror(window, rng), rng, (32, 32), 96, 1.4, 0.99) for window in windows]
+    assert len(parts) > 30 and not any(part.boxes.ignored.all() for part in parts)
+
+
+@pytest.mark.slow
+def test_tiles_teach_what_whole_photos_cannot(dots, tmp_path):
+    def ap50(tile):
+        detector = detection.train(
+            dots, size=64, tile=tile, epochs=120, batch=4, device="cpu", out=tmp_path / str(tile)
+        )
+        return detection.evaluate(detector, dots).ap50
+
+    assert ap50(64) > 0.9 and ap50(0) < 0.5
+
+
 def test_an_object_larger_than_a_window_is_shown_in_the_whole_photo(tmp_path):
     Image.new("RGB", (800, 600)).save(tmp_path / "a.jpg")
-    record, rng = Record(tmp_path / "a.jpg", (800, 600), Boxes([100, 100, 500, 400])), np.random.default_rng(0)
+    record, rng = Record(tmp_path / "a.jpg", (800, 600), Boxes([100, 100, 500, 400])), default_rng(0)
     photos = tiling.Windows([record], 64, 200, store.Store(tmp_path, 1e9))
     taught = [view for _ in range(40) if not (view := photos.view(photos[0], rng)).boxes.ignored.all()]
     assert len(taught) > 20
@@ -96,6 +115,7 @@ def test_a_tiled_run_resumes_exactly_and_its_checkpoint_scores_as_it_predicts(do
     assert detector.predict(records[1].image, conf=0.001).xyxy[:5] == pytest.approx(scored.xyxy[:5], abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_command_turns_tiles_on_unless_told_not_to(dots, tmp_path, monkeypatch):
     monkeypatch.setattr(Center, "default_size", 192)
     err = minidet("train", dots, "--epochs=1", "--out", tmp_path / "on")[2]
@@ -106,7 +126,7 @@ def test_the_command_turns_tiles_on_unless_told_not_to(dots, tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("model", "seconds", "photos"),
-    [("center", 700, 2), pytest.param("detr", 700, 2, marks=pytest.mark.slow), ("center", 60, 1)],
+    [("center", 60, 1), *[pytest.param(name, 700, 2, marks=pytest.mark.slow) for name in ("center", "detr")]],
 )
 def test_a_timed_run_scores_what_it_has_time_for(dots, tmp_path, monkeypatch, model, seconds, photos):
     """A picture takes a second, and a photo has 65 windows."""
@@ -135,6 +155,7 @@ def test_objects_outside_the_windows_that_are_scored_are_not_misses(dots):
     assert record.boxes.difficult.sum() in (2, 3) and all(part.make(number).boxes for number in (1, 2))
 
 
+@pytest.mark.slow
 def test_several_folders_train_resume_and_score_as_one(scenes, tmp_path):
     other, run = write_scenes(tmp_path / "other", train=3, val=2, seed=9), tmp_path / "run"
     assert "inside the dataset" in minidet("train", scenes, other, "--out", other / "run")[2]

@@ -73,6 +73,7 @@ def test_views_are_each_photo_whole_and_then_windows_on_them(scenes, tmp_path):
         assert is_whole == (index < 10)
 
 
+@pytest.mark.slow
 def test_a_resumed_timed_run_has_the_same_views_and_the_time_it_had_left(scenes, tmp_path, clock):
     def look(trainer):
         counts.add((len(trainer.views), len(trainer.scorer.pictures)))
