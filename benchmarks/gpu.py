@@ -25,11 +25,18 @@ from minigrad import DeviceError, backend
 
 ROOT = Path(__file__).resolve().parent.parent
 SECONDS = 465  # for everything
+OPS = "tests/minigrad/test_ops.py"
 TESTS = [  # side by side, because most of their time goes into CuPy's compiling
-    ["tests/minigrad/test_ops.py", "-k", "not cpu and contiguous"],
-    ["tests/minigrad/test_ops.py", "-k", "not cpu and not contiguous"],
-    ["tests/gpu/test_kernels.py", "tests/gpu/test_minigrad.py"],
-    ["tests/gpu/test_detectors.py"],
+    [OPS, "-k", "not cpu and contiguous"],
+    [OPS, "-k", "not cpu and strided"],
+    [OPS, "-k", "not cpu and alone"],
+    [OPS, "-k", "not cpu and not contiguous and not strided and not alone"],
+    ["tests/minigrad/test_transformer_ops.py", "-k", "not cpu"],
+    ["tests/gpu/test_kernels.py"],
+    ["tests/gpu/test_minigrad.py", "-k", "values_and_gradients"],
+    ["tests/gpu/test_minigrad.py", "-k", "not values_and_gradients"],
+    ["tests/gpu/test_detectors.py", "-k", "float64"],
+    ["tests/gpu/test_detectors.py", "-k", "not float64"],
 ]
 
 
@@ -41,13 +48,13 @@ class Report:
         self.deadline = time.monotonic() + SECONDS
         self.environment = os.environ | {"MINIDET_WEIGHTS": str(folder), "HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"}
 
-    def run(self, arguments, limit):
+    def run(self, arguments, limit, **variables):
         """Whether Python with these arguments succeeded within `limit` seconds, the end of its output, and its time."""
         start, command = time.monotonic(), [sys.executable, "-u", *map(str, arguments)]
         limit = None if self.is_patient else max(0, min(limit, self.deadline - start))
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         try:
-            done = subprocess.run(command, cwd=ROOT, env=self.environment, timeout=limit, **streams)
+            done = subprocess.run(command, cwd=ROOT, env=self.environment | variables, timeout=limit, **streams)
             passed, output = done.returncode == 0, done.stdout
         except subprocess.TimeoutExpired as error:
             passed, output = False, (error.stdout or b"") + f"\nstopped after {limit:.0f} s".encode()
@@ -76,7 +83,7 @@ def prepare(folder, quick):
 
 def first_losses(folder, recipe, quick, device, noise=0):
     dataset = read_training_data(folder / "scenes", "car")
-    model, rng = Grid(dataset.classes, size=64 if quick else None), np.random.default_rng(0)
+    model, rng = Grid(dataset.classes, size=64 if quick else 96), np.random.default_rng(0)
     model.to_device(device)
     run, settings = RunFolder(folder / f"{recipe}-{device}-{noise}"), Settings(epochs=200, recipe=recipe)
     with Trainer(model, dataset, run, settings) as trainer:
@@ -105,44 +112,56 @@ def compare_curves(folder, recipe, quick):
     return starts_alike and errors["GPU"] <= max(1e-2, 5 * errors["CPU with noise"])
 
 
-def train(report, folder, title, arguments, epochs, must_learn, must_take=np.inf):
-    out = folder / title.replace(" ", "_")
-    passed, text, seconds = report.run([*arguments, "--epochs", epochs, "--device", "gpu", "--out", out], 100)
+def train(report, out, arguments, epochs, must_learn, must_take=np.inf, **variables):
+    """As `Report.run`, for a run of training."""
+    options = ["--epochs", epochs, "--device", "gpu", "--out", out]
+    passed, text, seconds = report.run([*arguments, *options], 150, **variables)
     if passed:
         with (out / "results.csv").open(encoding="utf-8") as file:
             losses = [float(row["train_loss"]) for row in csv.DictReader(file)]
         text += f"\nThe loss went from {losses[0]:.3f} in the first epoch to {losses[-1]:.3f} in the last"
         passed = seconds < must_take and (losses[-1] < losses[0] or not must_learn)
-    limit = f", which must take under {must_take} s" if np.isfinite(must_take) else ""
-    report.add(f"{title} for {epochs} epoch(s){limit}", passed, text, seconds)
+    return passed, text, seconds
+
+
+def example(folder):
+    return ["examples/train_car.py", "--data", folder / "scenes"]
+
+
+def untimed_parts(report, folder, quick):
+    """By title, the parts whose time is not judged."""
+    pytest, parts = ["-m", "pytest", "--card", "-q", "--tb=short", "-p", "no:cacheprovider"], {}
+    for selection in [[OPS, "-k", "not cpu and conv2d"]] if quick else TESTS:
+        parts[f"pytest {' '.join(selection)}"] = partial(report.run, [*pytest, *selection], 200)
+    runs = {"center": ["-m", "detection", "train", folder / "scenes", "--model", "center", *["--size", 64] * quick]}
+    for recipe in (each.name for each in Grid.recipes):
+        curve = [__file__, "--curve", recipe, folder, *["--quick"] * quick]
+        parts[f"the CPU's first losses with {recipe}"] = partial(report.run, curve, 200)
+        runs[f"the example with {recipe}"] = [*example(folder), "--recipe", recipe]
+    for title, arguments in runs.items():
+        epochs, out = 1 if quick else 10, folder / title.replace(" ", "_")
+        parts[f"{title} for {epochs} epoch(s)"] = partial(train, report, out, arguments, epochs, not quick)
+    return parts
 
 
 def check_everything(options, folder):
     cupy, quick, flags = backend.require_gpu(), options.quick, ["--quick"] * options.quick
     card = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-    heading = f"minigrad on {card}, with CuPy {cupy.__version__}, NumPy {np.__version__} and {platform.platform()}"
-    report, scenes = Report(options.out, heading + " (tiny sizes)" * quick, folder, quick), folder / "scenes"
+    heading = f"minigrad on {card}, with CuPy {cupy.__version__}, NumPy {np.__version__}"
+    heading += f" and Python {platform.python_version()} on {platform.system()}"
+    report = Report(options.out, heading + " (tiny sizes)" * quick, folder, quick)
     prepare(folder, quick)
 
-    pytest = ["-m", "pytest", "--card", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    tests = [["tests/minigrad/test_ops.py", "-k", "not cpu and conv2d"]] if quick else TESTS
-    jobs = {f"pytest {' '.join(selection)}": [*pytest, *selection] for selection in tests}
-    for recipe in (each.name for each in Grid.recipes):
-        jobs[f"the CPU's first losses with {recipe}"] = [__file__, "--curve", recipe, folder, *flags]
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        for title, result in zip(jobs, pool.map(partial(report.run, limit=200), jobs.values())):
+    parts, cores = untimed_parts(report, folder, quick), os.cpu_count()
+    with ThreadPoolExecutor(max(4, cores)) as pool:  # two threads each, or they would fight over the cores
+        for title, result in zip(parts, pool.map(lambda part: part(OMP_NUM_THREADS="2"), parts.values())):
             report.add(title, *result)
 
-    for part in "steps", "layers":
+    for part in "steps", "layers", "transformers":  # what is timed has the card to itself
         report.add(f"times of {part}", *report.run([ROOT / "benchmarks/gpu_times.py", part, *flags], 70))
-
-    center = ["-m", "detection", "train", scenes, "--model", "center", *(["--size", 64] if quick else [])]
-    train(report, folder, "center", center, 1 if quick else 10, not quick)
-    is_fast = not quick and any(name in card for name in ("H100", "H200", "B200"))  # others need minutes for 200 epochs
-    for recipe in (each.name for each in Grid.recipes):
-        example = ["examples/train_car.py", "--data", scenes, "--recipe", recipe]
-        epochs = 1 if quick else 200 if is_fast else 10
-        train(report, folder, f"the example with {recipe}", example, epochs, not quick, 60 if is_fast else np.inf)
+    if not quick and any(name in card for name in ("H100", "H200", "B200")):  # others need minutes
+        result = train(report, folder / "whole", example(folder), 200, must_learn=True, must_take=60)
+        report.add("the example for 200 epochs, which must take under 60 s", *result)
     print(f"The report is in {options.out}")
     return all(passed for _, passed, _ in report.parts)
 

@@ -5,6 +5,7 @@ from minigrad.backend import DeviceError, as_array
 from minigrad.config import Config, no_grad, test_mode, using_config
 from minigrad.core import Function, Variable, as_variable
 from minigrad.dataloader import DataLoader, Dataset, SeqDataLoader
+from minigrad.functions.fusion import fuse
 from minigrad.gradient_check import GradientError, gradcheck
 from minigrad.layers import Layer, Model, summary
 from minigrad.nans import NaNError, detect_nans
@@ -12,7 +13,7 @@ from minigrad.parameter import Parameter
 from minigrad.serializers import WeightsError
 
 __all__ = [
-    "Variable", "Parameter", "Function", "Layer", "Model", "as_array", "as_variable",
+    "Variable", "Parameter", "Function", "Layer", "Model", "as_array", "as_variable", "fuse",
     "Dataset", "DataLoader", "SeqDataLoader",
     "gradcheck", "detect_nans", "summary",
     "Config", "no_grad", "test_mode", "using_config",

@@ -2,13 +2,13 @@
 
 import importlib
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 type Array = np.ndarray  # or a CuPy array, which offers the same methods
-INSTALL = 'in the checkout, run pip install ".[cuda12]" or ".[cuda13]"'
+INSTALL = 'run pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for a GTX 10 card or an older driver'
 
 
 class DeviceError(RuntimeError):
@@ -17,6 +17,10 @@ class DeviceError(RuntimeError):
 
 class OutOfMemory(DeviceError, MemoryError):
     """The GPU's memory is full."""
+
+
+class Placeholder:
+    """What takes the place of an array while a formula is being turned into a kernel."""
 
 
 def on_gpu(array: Any) -> bool:
@@ -29,7 +33,7 @@ def array_module(*arrays: Any) -> Any:
     """`numpy` or `cupy`, whichever made these arrays. By custom the result is called `xp`."""
     if "cupy" not in sys.modules or not any(map(on_gpu, arrays)):
         return np
-    if any(isinstance(array, np.ndarray) for array in arrays):
+    if len(arrays) > 1 and any(isinstance(array, np.ndarray) for array in arrays):
         raise DeviceError("one op got arrays on the CPU and on the GPU: call to_gpu() on both the model and its input")
     return sys.modules["cupy"]
 
@@ -107,7 +111,7 @@ def free_gpu_memory() -> int:
 
 def as_array(data: Any) -> Array:
     """An array as it is; a number or a list as a NumPy array."""
-    return data if type(data) is np.ndarray or on_gpu(data) else np.asarray(data)
+    return data if type(data) is np.ndarray or on_gpu(data) or isinstance(data, Placeholder) else np.asarray(data)
 
 
 def to_cpu(array: Any) -> np.ndarray:
@@ -115,12 +119,24 @@ def to_cpu(array: Any) -> np.ndarray:
 
 
 def to_gpu(array: Any) -> Array:
-    return require_gpu().asarray(array)
+    return array if on_gpu(array) else require_gpu().asarray(array)
 
 
 def beside(array: Any, other: Array) -> Array:
     """`array` on the device that holds `other`."""
     return to_gpu(array) if on_gpu(other) else to_cpu(array)
+
+
+def number_beside(value: float, dtype: np.dtype, other: Array) -> Array:
+    """A number as an array with no axes, never to be written to. A GPU's is kept, since to fill one is a launch."""
+    if not on_gpu(other):
+        return np.asarray(value, dtype)
+    return _kept_number(sys.modules["cupy"], other.device.id, dtype, value, str(value))  # -0.0 equals 0.0
+
+
+@lru_cache(1024)
+def _kept_number(cupy: Any, card: int, dtype: np.dtype, value: float, spelling: str) -> Array:
+    return cupy.full((), value, dtype)
 
 
 def memory_id(array: Array) -> int:

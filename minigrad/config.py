@@ -10,7 +10,7 @@ class _Config(threading.local):
     enable_backprop = True  # record the graph
     train = True  # dropout drops, and batch norm uses the batch's statistics
     force_im2col = False  # use the plain kernels, and none of the fast ones
-    tf32 = os.environ.get("CUPY_TF32") == "1"  # a GPU's convolutions multiply in TF32: faster, with 10 bits for 23
+    tf32 = os.environ.get("CUPY_TF32") == "1"  # a GPU's matrix products are in TF32: faster, with 10 bits for 23
     watch: Callable[..., None] | None = None  # called after each op with it and two lists: its inputs and its outputs
     watch_backward: Callable[..., None] | None = None  # likewise, with the gradients that it got and one that it gave
 

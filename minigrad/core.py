@@ -27,7 +27,8 @@ class Variable(Operators):
     """
 
     def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True) -> None:
-        self._data: Any = data if type(data) is np.ndarray or data is None else plain_array(data)
+        is_plain = type(data) is np.ndarray or data is None or backend.on_gpu(data)
+        self._data: Any = data if is_plain else plain_array(data)
         if self._data is not None and self._data.dtype.kind not in "biuf":
             raise TypeError(f"a Variable holds an array of real numbers, not {type(data).__name__} ({self.dtype})")
         self.name = name

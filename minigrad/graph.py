@@ -53,7 +53,7 @@ def plot_dot_graph(output: Variable, verbose: bool = True, to_file: str | Path =
     try:
         import graphviz
     except ImportError as error:
-        raise GraphvizError('drawing a graph needs the graphviz package: run pip install ".[graph]"') from error
+        raise GraphvizError("drawing a graph needs the graphviz package: run pip install graphviz") from error
     graph, path = graphviz.Source(get_dot_graph(output, verbose)), Path(to_file)
     try:
         path.write_bytes(graph.pipe(format=path.suffix[1:]))

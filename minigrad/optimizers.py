@@ -1,15 +1,14 @@
 """Optimisers, hooks that adjust gradients before an update, and learning-rate schedules."""
 
 import math
-import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from minigrad import backend
 from minigrad.backend import Array, array_module
 from minigrad.core import as_variable
-from minigrad.kernels import elementwise
-from minigrad.kernels.selector import update_kernel
+from minigrad.kernels.selector import clip_kernel, update_kernel
 from minigrad.layers import Layer
 from minigrad.parameter import Parameter
 from minigrad.saved import note_change
@@ -43,19 +42,22 @@ class Optimizer:
     def update(self) -> None:
         if self.target is None:
             raise RuntimeError("this optimiser has no model: call setup(model) first")
-        params, fast = list(self.target.params()), FAST.get(type(self).update_one)
+        params, is_fast = list(self.target.params()), type(self).update_one in FAST
         for hook in self.hooks:
             hook(_with_gradients(params))
+        alike = defaultdict(list)  # parameters that one call of a kernel can serve
         for param in _with_gradients(params):
             if not backend.is_writable(param.data):
                 param.data = param.data.copy(order="K")
             self.steps[param] = self.steps.get(param, 0) + 1
-            if fast and (kernel := update_kernel(param.data)):
+            if is_fast and (kernel := update_kernel(param.data)):
                 arrays = [param.data, _gradient(param), *self.state_of(param)]
-                fast(self, kernel, arrays, self.lr_of(param), self.steps[param])
+                alike[kernel, param.dtype, self.lr_of(param), self.steps[param]].append(arrays)
                 note_change(param.data)
             else:
                 self.update_one(param)
+        for (kernel, _, lr, step), rows in alike.items():
+            FAST[type(self).update_one](self, kernel, list(zip(*rows)), lr, step)
 
     def update_one(self, param: Parameter) -> None:
         raise NotImplementedError
@@ -176,7 +178,7 @@ class AdamW(Adam):
         super().update_one(param)
 
 
-def _fast_adam(adam: Adam, kernel: Any, arrays: list[Array], lr: float, t: int, weight_decay: float = 0) -> None:
+def _fast_adam(adam: Adam, kernel: Any, arrays: list[Any], lr: float, t: int, weight_decay: float = 0) -> None:
     fix1, fix2 = 1 - adam.beta1**t, math.sqrt(1 - adam.beta2**t)  # they correct two numbers in place of two arrays
     kernel.adam(*arrays, lr * fix2 / fix1, adam.beta1, adam.beta2, adam.eps * fix2, 1 - lr * weight_decay)
 
@@ -199,13 +201,11 @@ class ClipGrad:
 
     def __call__(self, params: list[Parameter]) -> None:
         gradients = [_gradient(param) for param in params]
-        xp = array_module(*gradients)
-        norm = xp.sqrt(sum(elementwise.dot(gradient, gradient) for gradient in gradients))
+        xp, kernel = array_module(*gradients), clip_kernel(gradients)
+        norm = xp.sqrt(kernel.squared_norm(gradients))
         if not backend.on_gpu(norm) and norm <= self.max_norm:  # to ask a GPU would be to wait for it
             return
-        rate = self.max_norm / xp.maximum(norm, self.max_norm)
-        for gradient in gradients:
-            elementwise.each_chunk(lambda chunk: operator.imul(chunk, rate), gradient)
+        kernel.scale(gradients, self.max_norm / xp.maximum(norm, self.max_norm))
 
 
 class WeightDecay:

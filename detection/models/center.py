@@ -20,7 +20,7 @@ from detection.models.cells import CellCentres, cell_centres, flatten_cells, ign
 from detection.models.coding import iou_and_giou
 from detection.models.detector import Detector, start_near
 from detection.models.recipe import Draw, FineTuning
-from minigrad import Variable, backend, optimizers
+from minigrad import Variable, backend, fuse, optimizers
 
 STRIDE = 8
 WIDTH = 64  # channels after the backbone
@@ -117,8 +117,13 @@ def decode(log_distances: Variable, centres: Variable | np.ndarray) -> Variable:
 
     distance = (eᶻ - 1) · stride. It may be a little negative, for a box so thin that it holds no cell's centre.
     """
-    distances = (F.exp(F.minimum(log_distances, MAX_LOG_DISTANCE)) - 1) * STRIDE
+    distances = _distances(log_distances)
     return F.concat([centres - distances[..., :2], centres + distances[..., 2:]], axis=-1)
+
+
+@fuse
+def _distances(log_distances: Variable) -> Variable:
+    return (F.exp(F.minimum(log_distances, MAX_LOG_DISTANCE)) - 1) * STRIDE
 
 
 class Positives(NamedTuple):

@@ -6,12 +6,13 @@ They are the same for a small object as for a large one. Each is multiplied by a
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 import minigrad.functions as F
-from detection.boxes import area, xyxy_to_cxcywh
-from minigrad import Variable, backend
+from detection.boxes import xyxy_to_cxcywh
+from minigrad import Variable, backend, fuse
 
 Weights = tuple[float, float, float, float]
 WEIGHTS = (10.0, 10.0, 5.0, 5.0)
@@ -39,14 +40,18 @@ def iou_and_giou(boxes: Variable, truth: np.ndarray) -> tuple[Variable, Variable
 
     GIoU = IoU - (hull - union) / hull, where the hull is the smallest box around both (Rezatofighi et al., 2019).
     """
+    return _iou_and_giou(*[corners[..., side] for corners in (boxes, truth) for side in range(4)])
 
-    def between(low: Variable, high: Variable) -> Variable:
-        sides = F.relu(high - low)
-        return sides[..., 0] * sides[..., 1]
 
-    low, high = boxes[..., :2], boxes[..., 2:]
-    shared = between(F.maximum(low, truth[..., :2]), F.minimum(high, truth[..., 2:]))
-    hull = between(F.minimum(low, truth[..., :2]), F.maximum(high, truth[..., 2:])) + 1e-6
-    union = between(low, high) + area(truth) - shared + 1e-6
+@fuse
+def _iou_and_giou(*sides: Any) -> tuple[Variable, Variable]:
+    def area(left: Any, top: Any, right: Any, bottom: Any) -> Variable:
+        return F.relu(right - left) * F.relu(bottom - top)
+
+    box, truth = sides[:4], sides[4:]
+    true_area = (truth[2] - truth[0]) * (truth[3] - truth[1])
+    shared = area(*map(F.maximum, box[:2], truth[:2]), *map(F.minimum, box[2:], truth[2:]))
+    hull = area(*map(F.minimum, box[:2], truth[:2]), *map(F.maximum, box[2:], truth[2:])) + 1e-6
+    union = area(*box) + true_area - shared + 1e-6
     iou = shared / union
     return iou, iou - (hull - union) / hull

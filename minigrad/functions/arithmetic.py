@@ -13,12 +13,19 @@ from minigrad.backend import Array, array_module
 from minigrad.config import Config
 from minigrad.core import Function, Operand, Variable, as_variable
 from minigrad.functions.dtypes import alike, floats
+from minigrad.kernels import plain
 from minigrad.kernels.elementwise import apply, evaluate
+from minigrad.kernels.selector import formula_kernel
 
 
 def fused(formula: Callable[..., Any], *xs: Variable) -> Variable:
     """`formula(*xs)`, for elementwise arithmetic. With no graph to record, it runs on the bare arrays as one step."""
-    return formula(*xs) if Config.enable_backprop else as_variable(evaluate(formula, *[x.data for x in xs]))
+    if Config.enable_backprop:
+        return formula(*xs)
+    arrays = [x.data for x in xs]
+    if formula.__closure__ or (kernel := formula_kernel(*arrays)) is plain:  # a GPU's kernel would keep its numbers
+        return as_variable(evaluate(formula, *arrays))
+    return as_variable(kernel.evaluate(formula, *arrays))
 
 
 class Add(Function):

@@ -21,19 +21,21 @@ def alike(*values: Any) -> Any:
 
 
 def _if_usual(values: tuple[Any, ...]) -> Any:
-    """The usual case, told quickly: NumPy arrays of one floating-point dtype, bare or in Variables, and numbers."""
-    dtype, numbers = None, False
+    """The usual case, told quickly: arrays of one device and one float dtype, bare or in Variables, and numbers."""
+    first, numbers = None, False
     for value in values:
         array = value._data if isinstance(value, Variable) else value
-        if type(array) is np.ndarray and (dtype is None or array.dtype is dtype):
-            dtype = array.dtype
-        elif type(array) in (int, float):
+        if type(array) in (int, float):
             numbers = True
-        else:
+        elif first is None and (type(array) is np.ndarray or backend.on_gpu(array)):
+            first = array
+        elif first is None or type(array) is not type(first) or array.dtype is not first.dtype:
             return None
-    if dtype is None or dtype.char not in "fd":
+    if first is None or first.dtype.char not in "fd":
         return None
-    return [np.asarray(x, dtype) if type(x) in (int, float) else x for x in values] if numbers else values
+    if not numbers:
+        return values
+    return [backend.number_beside(x, first.dtype, first) if type(x) in (int, float) else x for x in values]
 
 
 def _converted(values: tuple[Any, ...], keep_integers: bool) -> list[Any]:

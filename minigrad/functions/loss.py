@@ -10,6 +10,7 @@ from minigrad.core import Function, Operand, Variable, as_variable
 from minigrad.functions.activation import sigmoid, sigmoid_slope, softmax, softmax_gradient
 from minigrad.functions.arithmetic import clip, fused, log, maximum
 from minigrad.functions.dtypes import floats
+from minigrad.functions.fusion import fuse
 from minigrad.functions.shape import checked_ids
 from minigrad.kernels import activations, elementwise
 
@@ -168,15 +169,18 @@ def sigmoid_focal_loss(
     (Li et al., 2020). `alpha` weights the positives, and 1 - alpha the negatives. `weight` scales each element:
     it has x's shape, or broadcasts to it.
     """
-    x, t = _matched(x, t)
+    losses = _focal_losses(*_matched(x, t), gamma=gamma, alpha=alpha)
+    return _per_sample(losses if weight is None else _weighted(losses, weight))
+
+
+@fuse
+def _focal_losses(x: Variable, t: Variable, gamma: float, alpha: float | None) -> Variable:
     losses = SigmoidCrossEntropy()(x, t)
     if gamma:
         error = sigmoid(x) - t
         # At 0, a power below 1 is infinitely steep.
         losses = losses * (error**2 if gamma == 2 else (error * error + 1e-24) ** (gamma / 2))
-    if alpha is not None:
-        losses = losses * (alpha * t + (1 - alpha) * (1 - t))
-    return _per_sample(losses if weight is None else _weighted(losses, weight))
+    return losses if alpha is None else losses * (alpha * t + (1 - alpha) * (1 - t))
 
 
 def softmax_cross_entropy(x: Operand, t: Operand) -> Variable:

@@ -6,7 +6,8 @@ from minigrad.backend import Array, array_module
 from minigrad.config import Config
 from minigrad.core import Function, Operand, Variable, as_variable
 from minigrad.functions.dtypes import floats
-from minigrad.kernels.selector import channel_kernel
+from minigrad.functions.fusion import fuse
+from minigrad.kernels.selector import channel_kernel, in_one_launch
 
 
 class BatchNorm(Function):
@@ -27,12 +28,19 @@ class BatchNorm(Function):
         x, gamma = self.saved_variables
         n = x.size // x.shape[1]
         mean, variance = Moments(self.mean, self.variance)(x)
-        sigma = (variance + self.eps) ** 0.5
-        g_beta = _channel_sum(gy)
-        g_gamma = (ChannelDot()(gy, x) - mean * g_beta) / sigma
-        scale = gamma / sigma
-        slope = scale * g_gamma / (sigma * -n)
-        return ChannelAffine()(gy, scale, scale * g_beta / -n - slope * mean, x, slope), g_gamma, g_beta
+        g_beta, dot = _channel_sum(gy), ChannelDot()(gy, x)
+        g_gamma, scale, shift, slope = _gradient_as_affine(g_beta, dot, gamma, mean, variance, self.eps, n)
+        return ChannelAffine()(gy, scale, shift, x, slope), g_gamma, g_beta
+
+
+@fuse
+def _gradient_as_affine(g_beta: Any, dot: Any, gamma: Any, mean: Any, variance: Any, eps: Any, n: Any) -> Any:
+    """From Σ gy and Σ gy · x: g_gamma, and the three vectors for which gx = gy · scale + shift + x · slope."""
+    sigma = (variance + eps) ** 0.5
+    g_gamma = (dot - mean * g_beta) / sigma
+    scale = gamma / sigma
+    slope = scale * g_gamma / (sigma * -n)
+    return g_gamma, scale, scale * g_beta / -n - slope * mean, slope
 
 
 class Moments(Function):
@@ -97,6 +105,11 @@ def _check_shapes(x: Operand, scale: Operand, shift: Operand) -> None:
 
 def norm_as_affine(gamma: Any, beta: Any, mean: Any, var: Any, eps: float) -> tuple[Any, Any]:
     """The scale and shift for which x · scale + shift = gamma · (x - mean) / √(var + eps) + beta."""
+    return _as_affine(gamma, beta, mean, var, eps)
+
+
+@in_one_launch
+def _as_affine(gamma: Any, beta: Any, mean: Any, var: Any, eps: float) -> tuple[Any, Any]:
     scale = gamma * (var + eps) ** -0.5
     # `mean * 1` is a copy for the gradient to keep, since a running mean changes in place.
     return scale, beta - scale * (mean * 1)
@@ -116,6 +129,12 @@ def batch_norm(
     _check_shapes(x, gamma, beta)
     op = BatchNorm(float(eps))
     y, n = op(*floats(x, gamma, beta)), as_variable(x).size // len(mean)
-    mean += (1 - decay) * (op.mean - mean)
-    var += (1 - decay) * (op.variance * (n / max(n - 1, 1)) - var)  # n/(n - 1) makes the estimate unbiased
+    steps = _running_steps(mean, var, op.mean, op.variance, 1 - decay, n / max(n - 1, 1))
+    mean += steps[0]
+    var += steps[1]
     return y
+
+
+@in_one_launch
+def _running_steps(mean: Array, var: Array, new_mean: Array, new_var: Array, rate: float, unbiasing: float) -> Any:
+    return rate * (new_mean - mean), rate * (new_var * unbiasing - var)

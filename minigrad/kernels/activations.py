@@ -4,6 +4,7 @@ import numpy as np
 
 from minigrad.backend import Array, array_module, on_gpu
 from minigrad.kernels.elementwise import CHUNK, apply, for_reducing
+from minigrad.kernels.selector import in_one_launch
 
 
 def relu(x: Array) -> Array:
@@ -17,11 +18,13 @@ def _positive_part(x: Array, out: Array | None = None) -> Array:
     return x.clip(0, np.inf, out=out)
 
 
+@in_one_launch
 def relu_gradient(gy: Array, y: Array) -> Array:
     xp = array_module(y)
     return apply(lambda y, gy, out=None: xp.multiply(gy, y > 0, out=out), y, gy)
 
 
+@in_one_launch
 def sigmoid(x: Array) -> Array:
     def work(x: Array, out: Array | None = None) -> Array:
         xp = array_module(x)
@@ -33,6 +36,7 @@ def sigmoid(x: Array) -> Array:
     return apply(work, x, chunk=CHUNK)
 
 
+@in_one_launch
 def softplus(x: Array) -> Array:
     def work(x: Array, out: Array | None = None) -> Array:
         xp = array_module(x)

@@ -5,6 +5,7 @@ A GPU takes each pass whole, and gains only from the order.
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,41 @@ SHORT_AXIS = 100  # NumPy pays for each run along an axis
 
 def memory_order(x: Array) -> list[int]:
     """The axes from the slowest to the fastest: `x.transpose(memory_order(x))` is read front to back."""
-    strides = x.strides
-    return sorted(range(x.ndim), key=lambda axis: -abs(strides[axis]))
+    return list(_orders(x.strides)[0])
+
+
+@lru_cache(4096)
+def _orders(strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The order in memory, and the transposition that undoes it."""
+    order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    return tuple(order), tuple(_inverse(order))
+
+
+def is_dense(x: Array) -> bool:
+    """Whether x fills a stretch of memory, in whatever order."""
+    return x.flags.c_contiguous or x.transpose(_orders(x.strides)[0]).flags.c_contiguous
+
+
+def lie_alike(a: Array, b: Array) -> bool:
+    """Whether arrays of one shape have each element at the same place. The stride of an axis of length 1 is moot."""
+    return a.strides == b.strides or all(i == j or n == 1 for i, j, n in zip(a.strides, b.strides, a.shape))
+
+
+def in_memory_order(work: Callable[..., Any], *values: Any) -> Any:
+    """`work(*values)` on a GPU. CuPy walks arrays in C order, so all are turned until the largest is in that."""
+    arrays = [x for x in values if type(x) is type(values[0])]
+    model = max(arrays, key=lambda x: 0 if 0 in x.strides else x.size)
+    if model.flags.c_contiguous or 0 in model.strides or any(x.ndim > model.ndim for x in arrays):
+        return work(*values)
+    (order, back), axes = _orders(model.strides), model.ndim
+    whole = [x[(None,) * (axes - x.ndim)] if 0 < getattr(x, "ndim", 0) < axes else x for x in values]
+    result = work(*[x.transpose(order) if getattr(x, "ndim", 0) else x for x in whole])
+    return tuple([y.transpose(back) for y in result]) if type(result) is tuple else result.transpose(back)
 
 
 def empty(shape: Sequence[int], like: Array, order: Sequence[int] | None = None) -> Array:
     """An array with the dtype and device of `like`, whose axes lie in memory in this order."""
-    allocate = backend.array_module(like).empty if backend.on_gpu(like) else memory.empty
+    allocate = memory.empty if (xp := backend.array_module(like)) is np else xp.empty
     if order is None:
         return allocate(tuple(shape), like.dtype)
     return allocate(tuple(shape[axis] for axis in order), like.dtype).transpose(_inverse(order))
@@ -79,10 +108,8 @@ def _can_merge(x: Array) -> bool:
 def apply(work: Callable[..., Any], *arrays: Array, chunk: int = PIECE) -> Array:
     """`work(*arrays)`, for a function that takes `out` as a ufunc does. The result has the order of the largest."""
     if backend.on_gpu(arrays[0]):
-        is_plain = all(a.flags.c_contiguous for a in arrays)  # CuPy's own results are always in C order
-    else:
-        is_plain = arrays[0].size < CHUNK and arrays[-1].size < CHUNK
-    if is_plain:
+        return in_memory_order(work, *arrays)
+    if arrays[0].size < CHUNK and arrays[-1].size < CHUNK:
         return work(*arrays)
     shapes = {a.shape for a in arrays} - {()}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)

@@ -4,6 +4,8 @@ Each fast kernel is tested against these. Images are (N, C, H, W).
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from minigrad.backend import Array, array_module
 from minigrad.kernels.im2col import col2im, im2col
@@ -44,6 +46,10 @@ def upsample(y: Array, image: Pair, window: Window) -> Array:
 
 def _per_window(y: Array) -> Array:
     return y.transpose(2, 3, 0, 1)[..., None, None]
+
+
+def evaluate(formula: Callable[..., Any], *values: Any) -> Any:
+    return formula(*values)
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:

@@ -1,6 +1,9 @@
 """The one place that picks a kernel. A kernel is a module, and those for one job have the same functions."""
 
+from collections.abc import Callable
+from functools import wraps
 from types import ModuleType
+from typing import Any
 
 from minigrad import backend
 from minigrad.backend import Array
@@ -36,15 +39,17 @@ def channel_kernel(x: Array) -> ModuleType:
 
 
 def token_kernel(*arrays: Array) -> ModuleType:
-    """A GPU runs the plain one. So does a CPU while the arrays are too small to share among its cores."""
-    if any(backend.on_gpu(x) or _must_be_plain(x) for x in arrays):
+    """A CPU runs the plain one while the arrays are too small to share among its cores."""
+    if any(_must_be_plain(x) for x in arrays):
         return tokens
+    if backend.on_gpu(arrays[0]):
+        return _pick(arrays[0], tokens, tokens, cuda.tokens, self_check.transform)
     return cpu_tokens if max(x.size for x in arrays) >= SMALL else tokens
 
 
 def product_kernel(a: Array, b: Array) -> ModuleType:
-    """For a @ b. BLAS shares out a product of two plain matrices by itself."""
-    return tokens if a.ndim == b.ndim == 2 else token_kernel(a, b)
+    """For a @ b. A CPU's BLAS shares out a product of two plain matrices by itself."""
+    return tokens if a.ndim == b.ndim == 2 and not backend.on_gpu(a) else token_kernel(a, b)
 
 
 def update_kernel(w: Array) -> ModuleType | None:
@@ -53,6 +58,28 @@ def update_kernel(w: Array) -> ModuleType | None:
         return None if w.size < CHUNK or _must_be_plain(w) else updates
     kernel = _pick(w, updates, updates, cuda.updates, self_check.update)
     return kernel if kernel is cuda.updates else None
+
+
+def clip_kernel(gradients: list[Array]) -> ModuleType:
+    """The CPU's serves as the plain one, on both devices."""
+    if len({g.dtype for g in gradients}) != 1:
+        return updates
+    return _pick(gradients[0], updates, updates, cuda.updates, self_check.update)
+
+
+def formula_kernel(first: Any, *others: Any) -> ModuleType:
+    """For an elementwise formula. The GPU's takes arrays of one dtype, and after the first also Python's numbers."""
+    if not backend.on_gpu(first):
+        return plain
+    for x in others:
+        if not (x.dtype == first.dtype if type(x) is type(first) else type(x) in (int, float)):
+            return plain
+    return _pick(first, plain, plain, cuda.formulas, self_check.evaluate)
+
+
+def in_one_launch[F: Callable[..., Any]](formula: F) -> F:
+    """A decorator that makes one kernel of an elementwise formula, where its arguments are a GPU's arrays."""
+    return wraps(formula)(lambda *values: formula_kernel(*values).evaluate(formula, *values))  # type: ignore[return-value]
 
 
 def _must_be_plain(x: Array) -> bool:

@@ -6,6 +6,7 @@ a row of the whole batch is then one long vector, and all its pixels together ar
 
 import operator
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from minigrad.backend import Array
@@ -29,6 +30,7 @@ class Window(NamedTuple):
     pad: Pair = (0, 0)
     dilation: Pair = (1, 1)
 
+    @lru_cache(4096)  # noqa: B019 (it keeps nothing alive but a few numbers)
     def positions(self, image: Pair) -> Pair:
         """The output's size: (image + 2·pad - reach) // stride + 1, where reach = dilation·(size - 1) + 1."""
         if min(*self.size, *self.stride, *self.dilation) < 1 or min(self.pad) < 0:

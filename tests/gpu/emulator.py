@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 PRELUDE = """
@@ -20,8 +21,11 @@ PRELUDE = """
 #define __forceinline__ inline
 struct Dimension { unsigned x; };
 static Dimension blockIdx, blockDim, threadIdx;
-inline float sqrt(float x) { return __builtin_sqrtf(x); }
-inline double sqrt(double x) { return __builtin_sqrt(x); }
+#define MATH(F) inline float F(float x) { return __builtin_##F##f(x); } \\
+                inline double F(double x) { return __builtin_##F(x); }
+MATH(sqrt) MATH(exp) MATH(log) MATH(tanh) MATH(fabs) MATH(erfc)
+inline float pow(float x, float y) { return __builtin_powf(x, y); }
+inline double pow(double x, double y) { return __builtin_pow(x, y); }
 #include <type_traits>
 #include <utility>
 
@@ -40,11 +44,11 @@ void run(void (*kernel)(T...), long blocks, long block, bool backwards, void** a
         }
 }
 
-// Each parameter as three bytes: whether it is a pointer (p: to constants), NumPy's kind of number, and its size.
+// Each parameter as three numbers: whether it is a pointer (p: to constants), NumPy's kind of number, and its size.
 template <class... T>
-const char* describe(void (*)(T...)) {
-    static char text[3 * sizeof...(T) + 1];
-    char* end = text;
+const wchar_t* describe(void (*)(T...)) {
+    static wchar_t text[3 * sizeof...(T) + 1];
+    wchar_t* end = text;
     ((*end++ = !std::is_pointer_v<T> ? '-' : std::is_const_v<std::remove_pointer_t<T>> ? 'p' : 'P',
       *end++ = std::is_class_v<T> ? 'V' : std::is_floating_point_v<std::remove_pointer_t<T>> ? 'f' : 'i',
       *end++ = sizeof(std::remove_pointer_t<T>)), ...);
@@ -53,7 +57,7 @@ const char* describe(void (*)(T...)) {
 """
 ENTRIES = """
 extern "C" void run_NAME(long blocks, long block, bool backwards, void** a) { run(NAME, blocks, block, backwards, a); }
-extern "C" const char* describe_NAME() { return describe(NAME); }
+extern "C" const wchar_t* describe_NAME() { return describe(NAME); }
 """
 MARGIN = 1024  # elements on each side of an array. They hold NaN, which spoils whatever is computed from them
 GUARD = {4: 0x7FC0BEEF, 8: 0x7FF80000DEADBEEF}  # a NaN that no arithmetic makes, by the size of a number
@@ -76,24 +80,44 @@ def build(code):
     return ctypes.CDLL(str(path))
 
 
-def run_kernel(code, name, blocks, block, arguments, on_device):
-    """`arguments` are None, NumPy scalars and arrays. Those that are `on_device` go by address, the rest by value."""
+def elementwise_source(inputs, outputs, operation):
+    """What CuPy makes of an ElementwiseKernel, but for contiguous arrays."""
+    real = {"float32": "float", "float64": "double"}[inputs.split()[0]]
+    xs, ys = ([part.split()[1] for part in text.split(",")] for text in (inputs, outputs))
+    parameters = ", ".join([f"const {real}* {x}_" for x in xs] + [f"{real}* {y}_" for y in ys])
+    names = [f"const {real} {x} = {x}_[i];" for x in xs] + [f"{real}& {y} = {y}_[i];" for y in ys]
+    head = f"KERNEL formula(long long size, {parameters}) {{ long long i = threadIdx.x; if (i >= size) return;"
+    return "\n".join(['#define KERNEL extern "C" __global__ void', head, *names, operation, "}"])
+
+
+def run_kernel(code, name, blocks, block, arguments, on_device, addresses):
+    """`arguments` are None, NumPy scalars and arrays. Those that are `on_device` go by address, the rest by value.
+
+    A structure may hold the address of an array, which `addresses` then gives.
+    """
     library = build(code)
     describe = library[f"describe_{name}"]
-    describe.restype = ctypes.c_char_p
-    parameters = re.findall(r"(.)(.)(.)", describe().decode("latin-1"), re.DOTALL)
+    describe.restype = ctypes.c_wchar_p
+    parameters = re.findall(r"(.)(.)(.)", describe(), re.DOTALL)
     if len(parameters) != len(arguments):
         raise KernelFault(f"{name} takes {len(parameters)} arguments, not {len(arguments)}")
     for number, (parameter, value, is_pointer) in enumerate(zip(parameters, arguments, on_device)):
         if not _fits(value, is_pointer, *parameter):
             raise KernelFault(f"argument {number} of {name} does not have the type of its parameter")
-    written = [number for number, (pointer, _, _) in enumerate(parameters) if pointer == "P"]
+    arrays = {f"argument {number}": value for number, value in enumerate(arguments) if on_device[number]}
+    written = [f"argument {number}" for number, (pointer, _, _) in enumerate(parameters) if pointer == "P"]
+    listed = {word: addresses[word] for value in arguments for word in _words(value) if word and word in addresses}
+    arrays |= {word: as_strided(array, (array.size,), (array.itemsize,)) for word, array in listed.items()}
     orders = [False, True] if blocks * block < SMALL else [False]
-    runs = [_run(library[f"run_{name}"], blocks, block, backwards, arguments, on_device) for backwards in orders]
-    for number in written:
-        if runs[0][number].tobytes() != runs[-1][number].tobytes():
+    runs = [_run(library[f"run_{name}"], blocks, block, backwards, arguments, arrays) for backwards in orders]
+    for key in *written, *listed:
+        if runs[0][key].tobytes() != runs[-1][key].tobytes():
             raise KernelFault(f"the result of {name} depends on the order of its threads")
-        arguments[number][...] = runs[0][number].reshape(arguments[number].shape)
+        arrays[key][...] = runs[0][key].reshape(arrays[key].shape)
+
+
+def _words(value):
+    return value.view(np.uint64).tolist() if value is not None and value.dtype.kind == "V" else []
 
 
 def _fits(value, is_pointer, pointer, kind, size):
@@ -103,20 +127,22 @@ def _fits(value, is_pointer, pointer, kind, size):
     return is_whole and (is_pointer, value.dtype.kind, value.dtype.itemsize) == (pointer != "-", kind, ord(size))
 
 
-def _run(entry, blocks, block, backwards, arguments, on_device):
+def _run(entry, blocks, block, backwards, arguments, arrays):
     """Run on copies of the arrays, each between margins, and return those copies."""
-    padded = {number: _between_margins(value) for number, value in enumerate(arguments) if on_device[number]}
-    values = [
-        np.array(padded[number][MARGIN:].ctypes.data if number in padded else 0 if value is None else value)
-        for number, value in enumerate(arguments)
-    ]
+    padded = {key: _between_margins(array) for key, array in arrays.items()}
+    places, values = {key: array[MARGIN:].ctypes.data for key, array in padded.items()}, []
+    for number, value in enumerate(arguments):
+        if words := _words(value):
+            values.append(np.array([places.get(word, word) for word in words], np.uint64))
+        else:
+            values.append(np.array(places.get(f"argument {number}", 0 if value is None else value)))
     addresses = np.array([value.ctypes.data for value in values], np.uintp)
     entry(ctypes.c_long(blocks), ctypes.c_long(block), ctypes.c_bool(backwards), ctypes.c_void_p(addresses.ctypes.data))
-    for number, array in padded.items():
+    for key, array in padded.items():
         bits = array.view(f"u{array.itemsize}")
         if (np.concatenate([bits[:MARGIN], bits[-MARGIN:]]) != GUARD[array.itemsize]).any():
-            raise KernelFault(f"a thread wrote outside argument {number}")
-    return {number: array[MARGIN:-MARGIN] for number, array in padded.items()}
+            raise KernelFault(f"a thread wrote outside {key}")
+    return {key: array[MARGIN:-MARGIN] for key, array in padded.items()}
 
 
 def _between_margins(array):
@@ -141,7 +167,7 @@ def gemm(find, turn_a, turn_b, m, n, k, alpha, a, b, beta, c, count, compute_typ
         array = find(address)
         if turn not in (0, 1) or leading < max(1, rows) or not DATA_TYPES[kind] == dtype == array.dtype:
             raise KernelFault("CUBLAS_STATUS_INVALID_VALUE")
-        if (count - 1) * step + (columns - 1) * leading + rows > array.size:
+        if ((count - 1) * step + (columns - 1) * leading + rows) * array.itemsize > byte_bounds(array)[1] - address:
             raise KernelFault("cuBLAS went past the end of an array")
         stack = as_strided(array, (count, rows, columns), np.multiply([step, 1, leading], array.itemsize))
         return stack.swapaxes(1, 2) if turn else stack

@@ -76,7 +76,27 @@ class RawKernel:
             raise TypeError("a grid and a block are tuples, and a block has at most 1,024 threads")
         counts["launches"] += 1
         values = [x._host if isinstance(x, ndarray) else x if x is None else np.asarray(x) for x in args]
-        emulator.run_kernel(self.code, self.name, blocks, threads, values, [isinstance(x, ndarray) for x in args])
+        on_device = [isinstance(x, ndarray) for x in args]
+        emulator.run_kernel(self.code, self.name, blocks, threads, values, on_device, _addresses)
+
+
+class ElementwiseKernel:
+    """It broadcasts its inputs, gives numbers the declared type, and walks in C order."""
+
+    def __init__(self, in_params, out_params, operation, name):
+        self.code = emulator.elementwise_source(in_params, out_params, operation)
+        self.types, self.outputs = [part.split()[0] for part in in_params.split(",")], out_params.count(",") + 1
+
+    def __call__(self, *operands):
+        operands = [_operand(x) for x in operands]
+        if any(isinstance(x, np.ndarray) and x.dtype != dtype for x, dtype in zip(operands, self.types, strict=True)):
+            raise TypeError("Type is mismatched")
+        _launch(*operands)
+        xs = [np.array(x, dtype, order="C") for x, dtype in zip(np.broadcast_arrays(*operands), self.types)]
+        ys, size = [empty(xs[0].shape, xs[0].dtype) for _ in range(self.outputs)], xs[0].size
+        values = [np.array(size), *xs, *map(_device, ys)]
+        emulator.run_kernel(self.code, "formula", 1, size, values, [False] + [True] * (len(values) - 1), {})
+        return ys[0] if len(ys) == 1 else tuple(ys)
 
 
 def _gemm(handle, transa, transb, m, n, k, alpha, *rest):
@@ -219,6 +239,7 @@ class ndarray:
     dtype = property(lambda self: self._host.dtype)
     strides = property(lambda self: self._host.strides)
     T = property(lambda self: self.transpose())
+    device = property(lambda self: Device())
 
     @property
     def data(self):
@@ -406,6 +427,7 @@ def broadcast_to(array, shape):
 
 
 def concatenate(tup, axis=0):
+    counts["launches"] += len(tup) - 1 if len(tup) <= 8 else 0  # CuPy copies a few arrays one by one
     return _computed(lambda *arrays: np.concatenate(arrays, axis), *tup)
 
 

@@ -25,8 +25,8 @@ def test_every_part_passes(stand_in, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(NARROW_VGG, encoding="utf-8")
     done = benchmark(tmp_path, AS_CUPY)
     report = (tmp_path / "gpu-report.md").read_text(encoding="utf-8")
-    assert done.returncode == 0 and report.count("- passed") == 8, report
-    assert "conv 7x7/2" in report and "relative error" in report and "AP50" in report
+    assert done.returncode == 0 and report.count("- passed") == 9, report
+    assert "conv 7x7/2" in report and "forward: DETR" in report and "relative error" in report and "AP50" in report
 
 
 def test_without_cupy_it_says_what_to_install(tmp_path):

@@ -6,8 +6,10 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
+from minigrad.kernels.cuda import formulas
 from minigrad.kernels.cuda.launch import BLOCK, source
 from tests.gpu import nvrtc
+from tests.gpu.emulator import elementwise_source
 
 FILES = sorted(file.name[:-3] for file in files("minigrad.kernels.cuda").iterdir() if file.name.endswith(".cu"))
 REGISTERS = 1 << 16  # that a block may use, on every card
@@ -35,6 +37,15 @@ def assert_compiles(compiler, code, architecture):
 @pytest.mark.parametrize("file", FILES)
 def test_it_compiles_and_stays_in_registers(compiler, file, architecture, real, index):
     assert_compiles(compiler, source(file, real, index), architecture)
+
+
+@pytest.mark.parametrize("architecture", ["sm_61", "sm_90"])
+def test_a_formula_with_every_operation_compiles(compiler, architecture):
+    def formula(x, y):
+        ufuncs = [getattr(np, name) for name in formulas.IN_C]
+        return sum(ufunc(*(x, y)[: ufunc.nin]) for ufunc in ufuncs) * x**0.5 * x**2
+
+    assert_compiles(compiler, elementwise_source(*formulas.source(formula, 2, np.dtype("f"))), architecture)
 
 
 def test_planted_mistakes_are_caught(compiler):

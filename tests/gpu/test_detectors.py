@@ -1,8 +1,10 @@
 """The detectors on the stand-in for CuPy, against themselves on NumPy."""
 
 import csv
+import importlib
 import json
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from detection.models.rcnn import faster_rcnn
 from detection.training import RunFolder, Settings, Trainer, read_training_data
 from minigrad import optimizers
 from minigrad.backend import on_gpu, to_cpu, to_gpu
+from minigrad.kernels.cuda import self_check
 from minigrad.kernels.windows import from_hwnc
 from minigrad.models import Sequential
 from tests.helpers import relative_error
@@ -123,6 +126,21 @@ def costs_of_a_step(stand_in, model, recipe, scenes, run):
 def test_a_step_waits_once(stand_in, scenes, tmp_path, name, recipe):
     model = model_named(name)(read_dataset(scenes).classes, size=64)
     assert costs_of_a_step(stand_in, model, recipe, scenes, tmp_path / "run")["waits"] == 1
+
+
+def test_a_step_of_center_makes_few_launches(stand_in, monkeypatch):
+    """At its true size, since the sums over pixels take more launches for more pixels. Nothing is computed."""
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent.parent / "benchmarks")
+    work = importlib.import_module("workloads").center_step(quick=False)
+    work.model.to_gpu()
+    work.x = to_gpu(work.x)
+    monkeypatch.setattr(self_check, "passes", lambda *_: True)
+    for name in "run_kernel", "gemm":
+        monkeypatch.setattr(stand_in.emulator, name, lambda *_: None)
+    for _ in range(2):
+        stand_in.counts.clear()
+        work()
+    assert work.x.shape == (8, 3, 256, 256) and 200 < stand_in.counts["launches"] <= 450
 
 
 def test_a_planted_wait_is_caught(stand_in, scenes, tmp_path, monkeypatch):

@@ -1,13 +1,14 @@
 """Each kernel of the GPU against the plain one on NumPy. They are called by name, so no fall-back can hide a fault."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pytest
 
 import minigrad
 from minigrad.backend import to_cpu, to_gpu
-from minigrad.kernels import cuda, im2col, plain, selector
+from minigrad.kernels import cuda, im2col, plain, selector, tokens
 from minigrad.kernels.cpu import updates
 from minigrad.kernels.cuda import blas, launch
 from minigrad.kernels.windows import Window, from_hwnc
@@ -83,7 +84,7 @@ def test_pooling_on_random_shapes(seed):
     rng = np.random.default_rng(seed)
     size, stride = rng.integers(1, 5, (2, 2)).tolist()
     window = Window(tuple(size), tuple(stride), tuple(rng.integers(size).tolist()))
-    assert_pools(rng, rng.integers([1, 1, 4, 4], [4, 9, 20, 20]).tolist(), window)
+    assert_pools(rng, tuple(rng.integers([1, 1, 4, 4], [4, 9, 20, 20]).tolist()), window)
 
 
 def test_pooling_does_not_hide_a_nan():
@@ -113,19 +114,55 @@ def test_the_passes_of_batch_norm(rng, shape):
 RULES = {"sgd": (0, 0.1), "momentum": (1, 0.1, 0.9), "adagrad": (1, 0.1, 1e-3), "adam": (2, 0.1, 0.9, 0.999, 1e-3, 0.9)}
 
 
-@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[::2].T], ids=["contiguous", "strided"])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[::2].T], ids=["plain", "turned", "strided"])
 @pytest.mark.parametrize("rule", RULES)
-def test_updates(rng, rule, view):
-    states, *settings = RULES[rule]
-    truths = [*rng.standard_normal((2, 30, 21)), *np.zeros((states, 30, 21))]
-    ours = [to_gpu(array.astype("d" if index == 1 else "f")) for index, array in enumerate(truths)]
-    for kernel, arrays in [(cuda.updates, ours), (updates, truths)] * 3:
-        getattr(kernel, rule)(*map(view, arrays), *settings)
-    assert max(map(relative_error, ours, truths)) < 1e-6
+def test_updates_of_more_arrays_than_one_launch_takes(rng, rule, view):
+    (states, *settings), shapes = RULES[rule], [(30, 21), (0, 3), *rng.integers(1, 6, (launch.ARRAYS, 2)).tolist()]
+    truths = [[rng.standard_normal(shape) * (column < 2) for shape in shapes] for column in range(2 + states)]
+    ours = [[to_gpu(x.astype("f")) for x in column] for column in truths]
+    ours[1][0], ours[1][2] = to_gpu(truths[1][0]), to_gpu(truths[1][2].astype("f").T.copy()).T  # gradients vary
+    for kernel, columns in [(cuda.updates, ours), (updates, truths)] * 2:
+        getattr(kernel, rule)(*[list(map(view, column)) for column in columns], *settings)
+        w = list(map(view, columns[0]))
+        kernel.scale(w, 9 / kernel.squared_norm(w) ** 0.5)
+    for column, true_column in zip(ours, truths):
+        assert (
+            relative_error(np.hstack([to_cpu(x).ravel() for x in column]), np.hstack([*map(np.ravel, true_column)]))
+            < 1e-6
+        )
+
+
+def test_weights_that_share_their_memory_get_both_updates():
+    w, g = to_gpu(np.zeros((2, 3))), to_gpu(np.arange(6.0).reshape(2, 3))
+    cuda.updates.momentum([w, w.T], [g, g.T], [w * 0, w.T * 0], 1, 0)
+    assert np.array_equal(to_cpu(w), -2 * to_cpu(g))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_transformers_kernels_on_random_shapes(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    n, heads, queries, keys, depth, width = rng.integers(1, [3, 4, 40, 100, 9, 100]).tolist()
+    q, k, v = (rng.standard_normal((n, heads, *size)) for size in [(queries, depth), (keys, depth), (keys, width)])
+    bias = np.where(rng.random((n, heads, queries, keys)) < 0.7, -np.inf, rng.standard_normal(keys) * 100)
+    bias[..., rng.integers(keys)] = 0
+    monkeypatch.setattr(tokens, "MOST_SCORES", 2000)
+    for mask in [], [bias]:
+        assert_matches(cuda.tokens, tokens, "attention", q, k, v, *mask)
+    assert_matches(cuda.tokens, tokens, "layer_norm", v + 30, *rng.standard_normal((2, width)), 1e-3, tolerance=1e-4)
+    for name in "gelu", "normal_cdf":
+        assert_matches(cuda.tokens, tokens, name, v.T * 3)
+    for b in k.mT, k[0].mT, k[0, 0].T:
+        assert_matches(cuda.tokens, tokens, "matmul", q, b, rng.standard_normal(keys))
+
+
+def test_attention_does_not_hide_a_nan():
+    q, k = to_gpu(np.ones((1, 1, 1))), to_gpu(np.array([[[1], [np.nan]]]))
+    assert np.isnan(to_cpu(cuda.tokens.attention(q, k, to_gpu(np.ones((1, 2, 1)))))).all()
 
 
 def test_indices_of_64_bits(rng, monkeypatch):
     monkeypatch.setattr(launch, "HUGE", 0)
+    monkeypatch.setattr(launch, "_kernel", cache(launch._kernel.__wrapped__))
     assert_pools(rng, (2, 3, 7, 6), Window((3, 3), (2, 2), (1, 1)))
 
 
@@ -170,12 +207,14 @@ def test_the_selector_picks_the_gpus_kernels_unless_im2col_is_forced():
     x = to_gpu(np.zeros((1, 64, 16, 16), np.float32))
 
     def picks():
-        others = selector.pool_kernel, selector.sum_kernel, selector.channel_kernel, selector.update_kernel
+        others = [selector.pool_kernel, selector.sum_kernel, selector.channel_kernel, selector.update_kernel]
+        others += selector.token_kernel, selector.formula_kernel
         return [selector.conv_kernel(x, width, PADDED) for width in (64, 3)] + [pick(x) for pick in others]
 
-    assert picks() == [cuda.winograd, cuda.columns, cuda.pool, cuda.sums, cuda.channels, cuda.updates]
+    names = "winograd", "columns", "pool", "sums", "channels", "updates", "tokens", "formulas"
+    assert picks() == [getattr(cuda, name) for name in names]
     with minigrad.using_config("force_im2col", True):
-        assert picks() == [im2col, im2col, plain, plain, plain, None]
+        assert picks() == [im2col, im2col, plain, plain, plain, None, tokens, plain]
         assert_convolves(im2col, np.random.default_rng(0), (2, 3, 7, 6), 4, PADDED)
     assert_matches(plain, plain, "upsample", np.ones((2, 3, 4, 4)), (4, 4), PADDED)
 
@@ -193,7 +232,7 @@ BAD_ARGUMENTS = {
 
 @pytest.mark.parametrize("name", BAD_ARGUMENTS)
 def test_the_launcher_refuses(name):
-    with pytest.raises((TypeError, ValueError), match="cannot be this|longer"):
+    with pytest.raises((TypeError, ValueError), match="cannot be this|shorter"):
         launch.launch("sums", "fold", 1, *BAD_ARGUMENTS[name](to_gpu(np.ones(4, np.float32))))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import minigrad.functions as F
 import minigrad.layers as L
-from minigrad import DataLoader, DeviceError, Variable, backend, optimizers
+from minigrad import DataLoader, DeviceError, Variable, backend, fuse, gradcheck, optimizers, using_config
 from minigrad.backend import on_gpu, to_cpu, to_gpu
 from minigrad.kernels.elementwise import PIECE
 from minigrad.models import Sequential
@@ -71,6 +71,50 @@ def test_arrays_that_the_cpu_would_share_among_threads(rng):
 @pytest.mark.parametrize("index", [np.array([2, 0, 2]), np.array([True, False, True])], ids=["numbers", "mask"])
 def test_an_index_on_the_device(rng, index):
     assert_same_on_both(lambda x: x[backend.beside(index, x.data), 1:], [rng.standard_normal((3, 4))])
+
+
+@fuse
+def every_operation(x, y, unused, power):
+    smooth = F.sigmoid(x) * F.tanh(y) - F.softplus(-x) / F.exp(y) + F.log(x * x + 1) ** power
+    return smooth, F.maximum(x, y) * F.minimum(x, 0.5) + F.relu(x + y) * abs(y) + F.minimum(x, np.inf)
+
+
+def test_a_fused_formula_has_the_values_and_gradients_of_its_ops(rng):
+    def f(x, y):
+        return F.concat(every_operation(x, y, 3, power=1.5), 0)
+
+    arrays = [rng.standard_normal((5, 4, 3)).transpose(1, 2, 0), rng.standard_normal((3, 1))]
+    assert_same_on_both(f, arrays, 1e-12)
+    assert gradcheck(f, *map(to_gpu, arrays), order=2)
+
+
+def test_a_fused_formula_is_one_launch_each_way_unless_it_is_watched(stand_in):
+    x, seen = Variable(to_gpu(np.ones(3))), []
+    for _ in range(2):
+        x.cleargrad()
+        stand_in.counts.clear()
+        every_operation(x, x.data, 3, power=1.5)[0].backward()
+    assert stand_in.counts["launches"] == 3  # with the zeros that are the other result's gradient
+    with using_config("watch", lambda op, *_: seen.append(type(op).__name__)):
+        every_operation(x, x, 3, power=1.5)
+    assert "Sigmoid" in seen
+
+
+def test_a_fused_formula_says_what_it_cannot_use():
+    with pytest.raises(TypeError, match="cannot use sin"):
+        fuse(F.sin)(to_gpu(np.ones(3)))
+
+
+def test_a_frozen_norm_follows_any_change_to_its_weights():
+    results = []
+    for move in to_gpu, to_cpu:
+        layer = L.ConvNorm(4, 3, rng=np.random.default_rng(0))
+        layer.norm.freeze()
+        layer.to_gpu() if move is to_gpu else None
+        layer(move(IMAGES))
+        layer.norm.avg_var.data[:2] = 9
+        results.append([layer(move(IMAGES)).data])
+    assert_alike(*results)
 
 
 def test_gradients_do_not_share_memory():
@@ -174,6 +218,18 @@ def test_a_missing_cupy_or_driver_is_explained(stand_in, monkeypatch):
     with pytest.raises(DeviceError, match="driver"):
         network().to_gpu()
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(DeviceError, match=r'pip install "\.\[cuda12\]"'):
+    with pytest.raises(DeviceError, match=r'pip install "cupy-cuda13x\[ctk\]"'):
+        network().to_gpu()
+    assert not backend.gpu_available()
+
+
+@pytest.mark.parametrize(("operator", "library"), [("__add__", "libnvrtc"), ("__matmul__", "libcublas")])
+def test_a_card_that_cannot_compile_or_multiply_is_not_taken(stand_in, monkeypatch, operator, library):
+    def fail(*_):
+        raise ImportError(f"{library}.so.13: cannot open shared object file")
+
+    monkeypatch.setattr(stand_in.ndarray, operator, fail)
+    monkeypatch.setattr(backend, "_start", backend._start.__wrapped__)
+    with pytest.raises(DeviceError, match=f"cannot use the GPU .*{library}.*pip install"):
         network().to_gpu()
     assert not backend.gpu_available()

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import minigrad.functions as F
-from minigrad import DeviceError, Layer, Parameter, Variable, optimizers
+from minigrad import DeviceError, Layer, Parameter, Variable, fuse, optimizers
 from minigrad.backend import to_gpu
 from minigrad.kernels import cuda, im2col, plain, selector
-from minigrad.kernels.cuda import blas, launch, self_check
+from minigrad.kernels.cuda import blas, formulas, launch, self_check
 from tests.gpu.emulator import KernelFault
 from tests.gpu.test_kernels import PADDED, assert_convolves, assert_matches, assert_multiplies
 from tests.helpers import relative_error
@@ -47,17 +47,17 @@ def test_a_mistake_in_a_kernel_is_caught(rng, monkeypatch, name):
 
 
 IN_THE_PRODUCT = {
-    "a forgotten transpose": lambda turn, step: (0, step),
-    "a needless transpose": lambda turn, step: (1, step),
-    "a short leading dimension": lambda turn, step: (turn, step - 1),
-    "a long leading dimension": lambda turn, step: (turn, step + 1),
+    "a forgotten transpose": lambda turn, step, matrix: (0, step, matrix),
+    "a needless transpose": lambda turn, step, matrix: (1, step, matrix),
+    "a short leading dimension": lambda turn, step, matrix: (turn, step - 1, matrix),
+    "a long leading dimension": lambda turn, step, matrix: (turn, step + 1, matrix),
 }
 
 
 @pytest.mark.parametrize("sizes", [(2, 4, 4, 4), (2, 3, 4, 5)])
 @pytest.mark.parametrize("name", IN_THE_PRODUCT)
-def test_a_mistake_in_the_call_of_cublas_is_caught(rng, monkeypatch, name, sizes, layout=blas._layout):
-    monkeypatch.setattr(blas, "_layout", lambda stack: IN_THE_PRODUCT[name](*layout(stack)))
+def test_a_mistake_in_the_call_of_cublas_is_caught(rng, monkeypatch, name, sizes, layout=blas.layout):
+    monkeypatch.setattr(blas, "layout", lambda stack: IN_THE_PRODUCT[name](*layout(stack)))
     with pytest.raises((AssertionError, KernelFault)):
         assert_multiplies(rng, sizes, True, False)
 
@@ -76,6 +76,7 @@ FOR_THE_SELF_CHECK = {
     "pool": ("y[t] = best;", "y[t] = best", "cannot run", (2, 3, 6, 6), lambda x: F.pooling(x, 2, 2)),
     "sums": ("i < size", "i < size - threads", "is off by", (2000, 9), lambda x: F.sum(x, 0)),
     "channels": ("scale2[c]", "scale[c]", "is off by", (4, 4), lambda x: F.channel_affine(x, x[0], x[1])),
+    "tokens": ("/ width + eps", "/ width", "is off by", (4, 4), lambda x: F.layer_norm(x, x[0], x[1])),
     "updates": ("rate2 * (", "rate1 * (", "is off by", (4, 4), after_an_update),
 }
 
@@ -89,6 +90,14 @@ def test_the_self_check_says_so_once_and_falls_back(rng, monkeypatch, name):
         for _ in range(2):
             assert relative_error(f(to_gpu(x)), f(x)) < 1e-5
     assert len(warnings) == 1
+
+
+def test_the_self_check_catches_a_formula_put_wrongly_into_c(rng, monkeypatch):
+    monkeypatch.setitem(formulas.IN_C, "maximum", formulas.IN_C["minimum"])
+    monkeypatch.setattr(formulas, "_traced", {})
+    x = rng.standard_normal(9)
+    with pytest.warns(RuntimeWarning, match="cuda.formulas is off by"):
+        assert relative_error(fuse(F.maximum)(to_gpu(x), 0), np.maximum(x, 0)) == 0
 
 
 def test_a_fault_in_one_kernel_leaves_the_others_in_use(rng, monkeypatch):

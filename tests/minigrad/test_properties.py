@@ -417,7 +417,7 @@ def test_arrays_that_are_cut_into_chunks(name, torch):
         assert_close(xs[0].grad.data, tensors[0].grad, 1e-3, seed)
 
 
-@pytest.mark.parametrize("name", ["channels", "columns", "pool", "sums", "updates", "winograd"])
+@pytest.mark.parametrize("name", ["channels", "columns", "pool", "sums", "tokens", "updates", "winograd"])
 def test_both_devices_offer_the_same_functions(name):
     def functions(module):
         ours = [f for f in vars(module).values() if getattr(f, "__module__", None) == module.__name__]

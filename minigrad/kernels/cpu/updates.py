@@ -1,34 +1,43 @@
-"""The rules of optimizers.py, a chunk at a time, so that their several passes find the arrays in the cache."""
+"""The rules of optimizers.py, a chunk at a time, so that their several passes find the arrays in the cache.
+
+Each list has an array for each parameter.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from minigrad.backend import Array
-from minigrad.kernels.elementwise import CHUNK, each_chunk
+from minigrad.kernels.elementwise import CHUNK, dot, each_chunk
+
+type Arrays = Sequence[Array]
 
 
-def sgd(w: Array, g: Array, lr: float) -> None:
-    each_chunk(lambda w, g: np.subtract(w, lr * g, out=w), w, g, chunk=CHUNK)
+def sgd(w: Arrays, g: Arrays, lr: float) -> None:
+    _update(lambda w, g: np.subtract(w, lr * g, out=w), w, g)
 
 
-def momentum(w: Array, g: Array, v: Array, lr: float, momentum: float) -> None:
+def momentum(w: Arrays, g: Arrays, v: Arrays, lr: float, momentum: float) -> None:
     def work(w: Array, g: Array, v: Array) -> None:
         v *= momentum
         v -= lr * g
         w += v
 
-    each_chunk(work, w, g, v, chunk=CHUNK)
+    _update(work, w, g, v)
 
 
-def adagrad(w: Array, g: Array, h: Array, lr: float, eps: float) -> None:
+def adagrad(w: Arrays, g: Arrays, h: Arrays, lr: float, eps: float) -> None:
     def work(w: Array, g: Array, h: Array) -> None:
         h += g * g
         _descend(w, lr, g, h, eps)
 
-    each_chunk(work, w, g, h, chunk=CHUNK)
+    _update(work, w, g, h)
 
 
 def adam(
-    w: Array, g: Array, m: Array, v: Array, lr: float, beta1: float, beta2: float, eps: float, shrink: float
+    w: Arrays, g: Arrays, m: Arrays, v: Arrays, lr: float, beta1: float, beta2: float, eps: float, shrink: float
 ) -> None:
     """The corrections for starting at zero are in `lr` and `eps` already. First w is multiplied by `shrink`."""
 
@@ -41,7 +50,21 @@ def adam(
         v += (1 - beta2) * g * g
         _descend(w, lr, m, v, eps)
 
-    each_chunk(work, w, g, m, v, chunk=CHUNK)
+    _update(work, w, g, m, v)
+
+
+def squared_norm(g: Arrays) -> Any:
+    return sum(dot(array, array) for array in g)
+
+
+def scale(g: Arrays, factor: Any) -> None:
+    for array in g:
+        each_chunk(lambda chunk: operator.imul(chunk, factor), array)
+
+
+def _update(work: Callable[..., Any], *columns: Arrays) -> None:
+    for arrays in zip(*columns):
+        each_chunk(work, *arrays, chunk=CHUNK)
 
 
 def _descend(w: Array, lr: float, direction: Array, squares: Array, eps: float) -> None:

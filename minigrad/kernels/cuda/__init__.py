@@ -4,6 +4,6 @@ The `.cu` files move numbers about, and cuBLAS does the products. No thread ever
 be read as the body of a loop over `thread_index()`, and the tests run it as just that, on the CPU.
 """
 
-from minigrad.kernels.cuda import channels, columns, pool, sums, updates, winograd
+from minigrad.kernels.cuda import channels, columns, formulas, pool, sums, tokens, updates, winograd
 
-__all__ = ["channels", "columns", "pool", "sums", "updates", "winograd"]
+__all__ = ["channels", "columns", "formulas", "pool", "sums", "tokens", "updates", "winograd"]

@@ -1,6 +1,7 @@
 """Matrix products, straight from cuBLAS. For stacks, CuPy's own `matmul` may copy a transposed one, and skip TF32."""
 
 import math
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,33 +15,46 @@ BUSY = 1 << 21  # numbers in a product that give each core of a large GPU a tile
 SHORTEST_SUM = 512
 
 
-def matmul(a: Any, b: Any) -> Array:
-    """a (B, M, L) @ b (B, L, N). Each stack is contiguous, or is the transpose of one that is."""
-    cupy, (stack, rows, length), columns = array_module(a, b), a.shape, b.shape[2]
+def matmul(a: Any, b: Any, scale: float = 1) -> Array:
+    """scale · a (B, M, L) @ b (B, L, N). In each stack, either the rows or the columns must have no gaps."""
+    cupy, (stack, rows, length), columns = array_module(a), a.shape, b.shape[2]
     if a.dtype != b.dtype or b.shape[:2] != (stack, length):
         raise TypeError(f"cannot multiply {a.dtype} {a.shape} by {b.dtype} {b.shape}")
+    if not ((of_a := layout(a)) and (of_b := layout(b))):
+        raise TypeError(f"cuBLAS cannot read stacks {a.shape} and {b.shape} with strides {a.strides} and {b.strides}")
     out, (kind, arithmetic) = cupy.empty((stack, rows, columns), a.dtype), TYPES[a.dtype.char]
-    if Config.tf32 and a.dtype == np.float32 and int(cupy.cuda.Device().compute_capability) >= 80:
+    if Config.tf32 and a.dtype == np.float32 and int(a.device.compute_capability) >= 80:
         arithmetic = TF32
-    (trans_a, a_step), (trans_b, b_step) = _layout(a), _layout(b)
-    one, zero = np.ones(1, a.dtype), np.zeros(1, a.dtype)
     # cuBLAS reads by columns, so it sees each of our matrices transposed. We ask it for outᵀ = bᵀ @ aᵀ.
     cupy.cuda.cublas.gemmStridedBatchedEx(
-        cupy.cuda.get_cublas_handle(), trans_b, trans_a, columns, rows, length,
-        one.ctypes.data, b.data.ptr, kind, b_step, length * columns, a.data.ptr, kind, a_step, rows * length,
-        zero.ctypes.data, out.data.ptr, kind, columns, rows * columns,
+        cupy.cuda.get_cublas_handle(), of_b[0], of_a[0], columns, rows, length,
+        _in_memory(scale, a.dtype)[0], b.data.ptr, kind, *of_b[1:], a.data.ptr, kind, *of_a[1:],
+        _in_memory(0, a.dtype)[0], out.data.ptr, kind, columns, rows * columns,
         stack, arithmetic, ANY_ALGORITHM,
     )  # fmt: skip
     return out
 
 
-def _layout(stack: Array) -> tuple[int, int]:
-    """Whether the matrices are transposed views (1) or not (0), and the length of their rows in memory."""
-    if stack.flags.c_contiguous:
-        return 0, stack.shape[2]
-    if stack.swapaxes(1, 2).flags.c_contiguous:
-        return 1, stack.shape[1]
-    raise TypeError(f"cuBLAS cannot read a stack {stack.shape} with strides {stack.strides}")
+def layout(stack: Array) -> tuple[int, int, int] | None:
+    """Whether the matrices are transposed views (1) or not (0), and the steps to the next row and matrix in memory."""
+    return _layout(stack.shape, stack.strides, stack.dtype.itemsize)
+
+
+@lru_cache(1024)
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int, int] | None:
+    steps = [stride // itemsize for stride in strides]
+    for turned, (slow, fast) in enumerate([(1, 2), (2, 1)]):
+        row = steps[slow] if shape[slow] > 1 else shape[fast]  # the stride of an axis of length 1 may be anything
+        if (steps[fast] == 1 or shape[fast] == 1) and row >= shape[fast] and (steps[0] >= 0 or shape[0] == 1):
+            return turned, row, steps[0] if shape[0] > 1 else 0
+    return None
+
+
+@cache
+def _in_memory(number: float, dtype: np.dtype) -> tuple[int, np.ndarray]:
+    """cuBLAS takes a number by its address. The array is kept, so that the address stays good."""
+    array = np.full(1, number, dtype)
+    return array.ctypes.data, array
 
 
 def long_product(a: Array, b: Array) -> Array:
@@ -50,8 +64,12 @@ def long_product(a: Array, b: Array) -> Array:
     So the sum is cut into equal parts, which are multiplied side by side and then added.
     """
     (stack, length, rows), columns = a.shape, b.shape[2]
-    wanted = max(1, min(BUSY // (stack * rows * columns), length // SHORTEST_SUM))
-    divisors = [parts for parts in range(1, 2 * wanted + 1) if length % parts == 0]
-    parts = min(divisors, key=lambda parts: abs(math.log(parts / wanted)))
+    parts = _parts(length, max(1, min(BUSY // (stack * rows * columns), length // SHORTEST_SUM)))
     products = matmul(a.reshape(stack * parts, -1, rows).swapaxes(1, 2), b.reshape(stack * parts, -1, columns))
     return products if parts == 1 else products.reshape(stack, parts, rows, columns).sum(axis=1)
+
+
+@lru_cache(1024)
+def _parts(length: int, wanted: int) -> int:
+    divisors = [parts for parts in range(1, 2 * wanted + 1) if length % parts == 0]
+    return min(divisors, key=lambda parts: abs(math.log(parts / wanted)))

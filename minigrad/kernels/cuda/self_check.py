@@ -70,10 +70,25 @@ def normalise(kernel: Any, draw: Draw) -> list[Array]:
     return [*kernel.moments(x), kernel.dot(x, x2), kernel.affine(x, draw(5), draw(5), x2, draw(5))]
 
 
+def transform(kernel: Any, draw: Draw) -> list[Array]:
+    q, k, v = (draw(1, length, 3, 8).swapaxes(1, 2) for length in (5, 70, 70))
+    x = kernel.matmul(draw(2, 5, 9), draw(70, 9).T, draw(70))
+    attended = kernel.attention(q, k, v, draw(1, 3, 5, 70))
+    return [x, attended, kernel.layer_norm(x, draw(70), draw(70), 0.1), kernel.gelu(x), kernel.normal_cdf(x)]
+
+
 def update(kernel: Any, draw: Draw) -> list[Array]:
-    w, g, v, squares = draw(300), draw(300), draw(300), draw(300) ** 2
+    w, g, v, squares = ([draw(size) ** 2 for size in (300, 1, 70)] for _ in range(4))
+    kernel.scale(g, 9 / kernel.squared_norm(g) ** 0.5)
     kernel.sgd(w, g, 0.5)
     kernel.momentum(w, g, v, 0.5, 0.8)
     kernel.adagrad(w, g, squares, 0.5, 0.1)
     kernel.adam(w, g, v, squares, 0.5, 0.7, 0.6, 0.1, 0.9)
-    return [w, v, squares]
+    return [*w, *g, *v, *squares]
+
+
+def evaluate(kernel: Any, draw: Draw) -> list[Array]:
+    def formula(x: Array, y: Array, c: float) -> tuple[Array, Array]:
+        return np.log(abs(x) + c) * (y > 0) - np.exp(-y), np.maximum(x, y) / (x**2 + 0.1) ** 1.5
+
+    return list(kernel.evaluate(formula, draw(7, 50).T, draw(7), 0.5))
