@@ -9,6 +9,7 @@ from typing import Any
 from detection.errors import InputError
 
 MODELS = {
+    "dino": "detection.models.dino:Dino",
     "center": "detection.models.center:Center",
     "grid": "detection.models.grid:Grid",
     "box": "detection.models.box:Box",

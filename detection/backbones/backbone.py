@@ -50,6 +50,14 @@ class Backbone(Layer):
             maps += [x] if 2**stage in self.strides else []
         return maps
 
+    def deep_map(self, images: Any) -> Variable:
+        """The most that it can say at stride 16, in `deep_channels`."""
+        return self(images)[1]
+
+    @property
+    def deep_channels(self) -> int:
+        return self.channels[1]
+
     def freeze_stages(self, count: int) -> None:
         """Keep the first stages, and all batch norm, as they were pretrained.
 

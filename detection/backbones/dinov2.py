@@ -57,7 +57,7 @@ class DINOv2Small(Backbone):
 
     name, repository = "dinov2-small", "facebook/dinov2-small"
     width, heads, depth, side = 384, 6, 12, 37  # its positions were learned on 37×37 patches
-    channels = (width, width, width)
+    channels, deep_channels = (width, width, width), 2 * width
 
     def build(self, rng: np.random.Generator | None) -> None:
         self.embedding = Embedding(self.width, self.side, rng)
@@ -71,7 +71,8 @@ class DINOv2Small(Backbone):
             x = block(x)
         return self.norm(x)
 
-    def forward(self, images: Any) -> list[Variable]:
+    def token_maps(self, images: Any) -> list[Variable]:
+        """The tokens after blocks 8 and 12, each as a map (N, width, H/16, W/16)."""
         height, width = images.shape[2:]
         if height % STRIDE or width % STRIDE:  # a last, partial cell counts, as it does in the other backbones
             images = F.pad(images, {2: (0, -height % STRIDE), 3: (0, -width % STRIDE)})
@@ -80,6 +81,13 @@ class DINOv2Small(Backbone):
             x = block(x)
             if number in (self.depth * 2 // 3, self.depth):
                 maps.append(F.reshape_like(self.norm(x)[:, 1:], grid).transpose(0, 3, 1, 2))
+        return maps
+
+    def deep_map(self, images: Any) -> Variable:
+        return F.concat(self.token_maps(images), axis=1)
+
+    def forward(self, images: Any) -> list[Variable]:
+        maps, (height, width) = self.token_maps(images), images.shape[2:]
         fine = F.resize(maps[0], scale=2)
         if height % STRIDE or width % STRIDE:
             fine = fine[:, :, : -(-height // 8), : -(-width // 8)]

@@ -87,6 +87,16 @@ class ResNet18(ResNet):
     depths, bottleneck, channels = (2, 2, 2, 2), False, (128, 256, 512)
 
 
+class EarlyResNet18(ResNet18):
+    """Only as far as stride 8."""
+
+    depths, strides, channels = (2, 2), (8,), (128,)
+    weights_file = staticmethod(ResNet18.weights_file)  # type: ignore[assignment]
+
+    def forward(self, x: Any) -> list[Variable]:
+        return [self.stage(3, self.stage(2, self.stage(1, x)))]
+
+
 class ResNet50(ResNet):
     name, repository = "resnet50", "timm/resnet50.a1_in1k"
     depths, bottleneck, channels = (3, 4, 6, 3), True, (512, 1024, 2048)

@@ -4,6 +4,7 @@ Each function takes a Sample and a random generator, and gives a new Sample. Box
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,9 +145,7 @@ def random_view(
     sample: Sample, rng: Generator, canvas: tuple[int, int], longest: int, zoom: float, whole: float = 0
 ) -> Sample:
     """A window on the photo, whose longer side is first scaled to `longest` times or over up to `zoom`."""
-    scale = longest / max(sample.image.size) * zoom ** rng.uniform(-1, 1)
-    stretch = 1.1 ** rng.uniform(-1, 1)
-    size = np.multiply(sample.image.size, [scale * stretch, scale / stretch])
+    size = _zoomed(sample, rng, longest, zoom)
     room, margin = canvas - size, 0.1 * np.array(canvas)  # the margin shows the photo's edges more often
     ends = np.array([np.minimum(room, 0) - margin, np.maximum(room, 0) + margin])  # of where its corner may lie
     if sample.focus:
@@ -155,13 +154,32 @@ def random_view(
     return place(sample, canvas, size, rng.uniform(*ends), whole)
 
 
-def mosaic(view: Callable[[tuple[int, int]], Sample], rng: Generator, side: int) -> Sample:
-    """A square of four pictures that meet at a random point. `view((width, height))` makes each."""
-    x, y = np.rint(side * rng.uniform(0.3, 0.7, 2)).astype(int).tolist()
+def view_of_object(
+    sample: Sample, rng: Generator, canvas: tuple[int, int], longest: int, zoom: float, whole: float = 0
+) -> Sample:
+    """As `random_view`, but with as little grey as can be, and mostly so that it holds one of the objects whole."""
+    size = _zoomed(sample, rng, longest, zoom)
+    corners = np.sort([canvas - size, (0, 0)], axis=0)  # the lowest and the highest that the photo may have
+    if sample.boxes and rng.random() < 0.7:
+        low, high = rng.choice(sample.boxes.xyxy).reshape(2, 2) * size / sample.image.size
+        corners = np.clip(np.sort([-low, canvas - high], axis=0), *corners)
+    return place(sample, canvas, size, rng.uniform(*corners), whole)
+
+
+def _zoomed(sample: Sample, rng: Generator, longest: int, zoom: float) -> np.ndarray:
+    scale = longest / max(sample.image.size) * zoom ** rng.uniform(-1, 1)
+    stretch = 1.1 ** rng.uniform(-1, 1)
+    return np.multiply(sample.image.size, [scale * stretch, scale / stretch])
+
+
+def mosaic(view: Callable[[tuple[int, int]], Sample], rng: Generator, side: int, across: int = 2) -> Sample:
+    """A square of `across` times `across` pictures of random sizes. `view((width, height))` makes each."""
+    cuts = np.rint(side * (np.arange(1, across) + rng.uniform(-0.4, 0.4, (2, across - 1))) / across).astype(int)
+    columns, rows = (list(pairwise([0, *each, side])) for each in cuts.tolist())
     image, parts = Image.new("RGB", (side, side)), []
-    for left, width in (0, x), (x, side - x):
-        for top, height in (0, y), (y, side - y):
-            part = view((width, height))
+    for left, right in columns:
+        for top, bottom in rows:
+            part = view((right - left, bottom - top))
             image.paste(part.image, (left, top))
             parts.append(part.moved(image, 1, (left, top)))
     proposals = [part.proposals for part in parts if part.proposals is not None]

@@ -72,9 +72,7 @@ class Center(Detector):
 
     def build(self, rng: np.random.Generator) -> None:
         self.neck = Neck(self.backbone, WIDTH, depth=2, rng=rng)
-        self.head = L.Conv2d(4 + len(self.classes), 1, in_channels=WIDTH, rng=rng)
-        # Each box starts 3 strides from its cell in every direction, and each score at PRIOR.
-        start_near(self.head, [np.log(4)] * 4 + [np.log(PRIOR / (1 - PRIOR))] * len(self.classes))
+        self.head = new_head(WIDTH, len(self.classes), rng)
 
     def forward(self, images: np.ndarray) -> Variable:
         """Images (N, 3, H, W) to (N, 4 + classes, H/8, W/8): log distances in strides, then logits."""
@@ -105,6 +103,13 @@ class Center(Detector):
         # The focal loss is cross-entropy, in which cells that are nearly right already count for little.
         score = F.sigmoid_focal_loss(logits, target, weight=weight) * len(logits)  # the batch's sum, not its mean
         return {"box": BOX_WEIGHT * box / objects, "score": score / (objects * CELLS_AN_OBJECT * USUAL_IOU)}
+
+
+def new_head(width: int, classes: int, rng: np.random.Generator) -> L.Conv2d:
+    """The last layer. Each box starts 3 strides from its cell in every direction, and each score at PRIOR."""
+    head = L.Conv2d(4 + classes, 1, in_channels=width, rng=rng)
+    start_near(head, [np.log(4)] * 4 + [np.log(PRIOR / (1 - PRIOR))] * classes)
+    return head
 
 
 def counted_cells(truths: list[Boxes], shape: tuple[int, ...]) -> np.ndarray:

@@ -223,7 +223,7 @@ class Detector(Model):
     def start_classes(self, earlier: Any) -> None:
         """Before the weights of an earlier detector are taken: give a start to the classes that it does not know."""
 
-    def look_ahead(self, samples: Sequence[Sample]) -> None:
+    def look_ahead(self, samples: Iterable[Sample]) -> None:
         """Before the first step of a recipe that keeps features: learn what can be read off some of its views."""
 
     def propose(self, image: Image.Image) -> Boxes | None:

@@ -5,8 +5,9 @@ decoder, 100 learned queries look at those tokens and at each other. Each query 
 "no object". The loss pairs every object with exactly one query, so the queries learn not to repeat each other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from minigrad import Function, Layer, Parameter, Variable, backend, onnx, optimi
 L1_WEIGHT, GIOU_WEIGHT = 5.0, 2.0  # in the matching and in the loss
 CLASS_WEIGHT = 3.0  # in the loss. The paper has 1; but COCO has taught the boxes, and it is the classes that are new
 NO_OBJECT_WEIGHT = 0.1  # since nearly all queries find none
+LOOKED_AT = 100  # views, before the first step
 
 
 class Memory(NamedTuple):
@@ -171,14 +173,14 @@ class DETR(Detector):
         self.new_labels = [label for label, row in enumerate(chosen[1:]) if row == -1]
         self.earlier_head = [param.data for param in earlier.class_head.params()]
 
-    def look_ahead(self, samples: Sequence[Sample]) -> None:
+    def look_ahead(self, samples: Iterable[Sample]) -> None:
         """A new class moves to the row of the earlier class that its objects are taken for: ambulance to truck."""
         if not self.new_labels:
             return
         earlier: Any = copy(self)
         W, b = (backend.beside(array, self.queries.data) for array in self.earlier_head)
         earlier.class_head, votes = lambda x: F.linear(x, W, b), np.zeros((len(self.classes), len(b) - 1))
-        for sample in samples:
+        for sample in islice(samples, LOOKED_AT):
             found = earlier.candidates(earlier(self.inputs([sample])))
             boxes, scores = (backend.to_cpu(part.data)[0] for part in found)
             np.add.at(votes, sample.boxes.labels, (iou(sample.boxes.xyxy, boxes) >= 0.5) @ scores)

@@ -22,6 +22,10 @@ class Recipe:
     easy_side = 24  # pixels: an object whose shorter side has so many is easy to see. Tiles are chosen by it
     fills_batches = True  # else an epoch's last batch may be smaller
     keeps_features = False  # whether all that the model's `encode_images` runs is frozen; see training/views.py
+    # If it keeps them:
+    starts_whole = True  # whether the first view of each photo is as it would be predicted on
+    features_share = 0.5  # of what is left of a timed run, that goes to computing them
+    showings = 3  # of each view, in a run of epochs
     optimizer: Callable[[Any], optimizers.Optimizer]  # gets a new model ready to train, and makes its optimiser
 
     def sample(self, draw: Draw, rng: Generator, size: int) -> Sample:

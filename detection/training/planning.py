@@ -14,37 +14,35 @@ from detection.settings import Settings
 from detection.training.store import Store
 from detection.training.views import Views
 
-FEATURES_SHARE = 0.5  # of what is left of a timed run, that goes to computing them
-SHOWINGS = 3  # of each view, in a run of epochs
-MOST_VIEWS, MOST_WINDOWS = 20, 100  # of one photo; and of one that is seen through tiles
+MOST_VIEWS = 100  # of one photo
 BACKGROUND_TURN = 4  # photos without objects come this much less often than those of a class
 
 
 def training_views(
     photos: Photos, model: Detector, recipe: Recipe, settings: Settings, store: Store, left: float, count: int = 0
 ) -> Views:
-    """Each photo as it is predicted on, and then the recipe's pictures of each.
+    """The recipe's pictures of each photo in turn.
 
     A run of epochs has every photo among its views. A timed one has as many as its share of the seconds that are `left`
     gives, or the `count` that it had before it was resumed.
     """
-    seed, most, seconds = settings.seed or 0, (MOST_WINDOWS if model.tile else MOST_VIEWS) * len(photos), math.inf
+    seed, most, seconds = settings.seed or 0, MOST_VIEWS * len(photos), math.inf
     if settings.epochs:
-        most = int(np.clip(settings.epochs * len(photos) / SHOWINGS, len(photos), most))
+        most = int(np.clip(settings.epochs * len(photos) / recipe.showings, len(photos), most))
     elif count:
         most = count
     else:
-        seconds = FEATURES_SHARE * left
+        seconds = recipe.features_share * left
     order = np.resize(covering_order(photos.records, np.random.default_rng([seed, 3])), most).tolist()
 
     def make(index: int) -> Sample:
-        rng = np.random.default_rng([seed, 4, index])
+        rng, first = np.random.default_rng([seed, 4, index]), [order[index]]
 
         def draw() -> Sample:
-            photo = photos.view(photos[order[index]], rng)
+            photo = photos.view(photos[first.pop() if first else int(rng.integers(len(photos)))], rng)
             return mirror(photo, rng) if settings.mirror and rng.random() < 0.5 else photo
 
-        if index >= len(photos):
+        if index >= len(photos) or not recipe.starts_whole:
             return recipe.sample(draw, rng, model.size)
         return (photo := draw()).resized(model.resize(photo.image))
 

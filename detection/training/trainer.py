@@ -36,7 +36,6 @@ from minigrad import Variable, as_variable, backend, no_grad, test_mode
 SAVE_EVERY = 60  # seconds
 SAVING_SHARE = 0.1  # of the time, at most; a large model is saved less often
 WEIGHTS_A_SECOND = 20e6  # that go into both checkpoints, with the optimiser's state, on a slow disk
-LOOKED_AT = 100  # views, before the first step of a recipe that keeps features
 
 
 class Trainer:
@@ -273,7 +272,7 @@ class Trainer:
             say(f"There is time to train on only {len(views)} of the photos; more --minutes would use more")
         if self.schedule.step == 0:
             with no_grad(), test_mode():
-                self.model.look_ahead([views[index] for index in range(min(len(views), LOOKED_AT))])
+                self.model.look_ahead(views[index] for index in range(min(len(views), len(views.kept))))
         return views
 
     def make_batches(self) -> Generator[Batch]:

@@ -8,6 +8,7 @@ import pytest
 import minigrad.functions as F
 import minigrad.layers as L
 from detection import backbones
+from detection.backbones.resnet import EarlyResNet18
 from detection.data.scenes import write_scenes
 from detection.models.detr import DETR
 
@@ -34,6 +35,7 @@ def all_tiny():
     patches.enter_context(patch.dict(backbones.BACKBONES, dict.fromkeys(backbones.BACKBONES, tiny)))
     small = {"width": 32, "heads": 2, "hidden": 64, "depth": 2, "query_count": 10}
     patches.enter_context(patch.multiple(DETR, **small, load_pretrained=lambda _: None))
+    patches.enter_context(patch.object(EarlyResNet18, "load_pretrained", lambda _: None))
     return patches
 
 
