@@ -14,6 +14,7 @@ from minigrad import optimizers
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
 
 RUNS = {  # size, steps, learning rate
+    "dino": (96, 80, 1e-2),
     "center": (96, 80, 1e-2),
     "grid": (128, 80, 3e-3),
     "box": (64, 120, 5e-3),
