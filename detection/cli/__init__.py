@@ -119,6 +119,8 @@ def make_parser() -> argparse.ArgumentParser:
 
     add_data(check := command("check", "list a dataset's problems, count its labels and draw some"))
     check.add_argument("--out", metavar="DIR", help="for the sheet of labels (default: runs/check; with --json, none)")
+    check.add_argument("--model", action="append", metavar="CHECKPOINT", help="also rank labels that may be wrong")
+    check.add_argument("--device", choices=DEVICES, default="cpu", help="for that model (default: cpu)")
     add_json(check)
 
     add_data(convert := command("convert", "copy a dataset into another label format"))

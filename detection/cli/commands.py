@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from tqdm import tqdm
 
 import detection
-from detection import report
+from detection import report, suspects
 from detection.backbones import make_backbone
 from detection.backbones.vgg_files import import_vgg16
 from detection.cli.info import info
@@ -44,20 +45,39 @@ def evaluate(detector: Detector, data: list[str], split: str, tile: int | None, 
     return 0
 
 
-def check(data: list[str], out: str | None, as_json: bool) -> int:
-    try:
-        dataset = read_dataset(data)
-    except InputError as error:
-        if not as_json:
-            raise
-        folder = next((Path(each) for each in data if str(error).startswith(f"{Path(each)}: ")), Path(data[0]))
-        dataset = Dataset([], [], [Problem(folder, str(error).removeprefix(f"{folder}: "))])
-    print(json.dumps(report.as_dict(dataset)) if as_json else report.as_text(dataset), flush=True)
-    if dataset.root and dataset.records and (out or not as_json):
-        sheet = unused_name(report.sheet_folder(dataset.roots, out), "labels")
-        report.labels_sheet(dataset).save(sheet, quality=90)
-        print(f"See the labels drawn in {sheet}", file=sys.stderr)
+def check(data: list[str], model: list[str] | None, device: str, out: str | None, as_json: bool) -> int:
+    """`model` is a checkpoint, and after it the code of a detector of the user's own."""
+    if model and len(model) > 2:
+        raise OptionError("--model names one checkpoint; a second --model may name its code, as FILE.py:CLASS")
+    detector = open_detector("check", model[0], device, *model[1:]) if model else None
+    dataset = read_for_json(data) if as_json else read_dataset(data)
+    folder = report.sheet_folder(dataset.roots, out) if dataset.records and (out or not as_json) else None
+    if not as_json:
+        print(report.as_text(dataset), flush=True)
+    doubts = suspects.find_suspects(detector, dataset) if detector and dataset.records else []
+    if as_json:
+        print(json.dumps(report.as_dict(dataset) | ({"suspects": [s.as_dict() for s in doubts]} if model else {})))
+    elif model:
+        print(f"\n{suspects.as_text(doubts)}", flush=True)
+    if folder:
+        save_sheet(report.labels_sheet(dataset), folder, "labels")
+    if folder and doubts:
+        save_sheet(suspects.suspects_sheet(doubts), folder, "suspects")
     return 1 if dataset.problems else 0
+
+
+def read_for_json(data: list[str]) -> Dataset:
+    """A folder that cannot be read at all is a problem like any other, so that there is always JSON to parse."""
+    try:
+        return read_dataset(data)
+    except InputError as error:
+        folder = next((Path(each) for each in data if str(error).startswith(f"{Path(each)}: ")), Path(data[0]))
+        return Dataset([], [], [Problem(folder, str(error).removeprefix(f"{folder}: "))])
+
+
+def save_sheet(sheet: Image.Image, folder: Path, name: str) -> None:
+    sheet.save(path := unused_name(folder, name), quality=90)
+    print(f"See the {name} drawn in {path}", file=sys.stderr)
 
 
 def convert(data: list[str], to: str, out: str) -> int:
@@ -88,7 +108,7 @@ def weights(name: str, source: str | None) -> int:
     return 0
 
 
-def open_detector(command: str, checkpoint: str, device: str, model: str | None) -> Detector:
+def open_detector(command: str, checkpoint: str, device: str, model: str | None = None) -> Detector:
     if not is_onnx(checkpoint):
         return detection.load(checkpoint, device, model)
     if command not in ("predict", "label") or device == "gpu":

@@ -175,7 +175,7 @@ class Job:
         finally:
             if self.track and next(results):
                 counts = Counter(names.most_common(1)[0][0] for names in votes.values())
-                line = f"{name}: {counts.total()} distinct objects: {tally(counts)}"
+                line = f"{name}: {len(votes)} distinct object{'s' * (len(votes) != 1)}: {tally(counts)}"
                 print(line, file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
 

@@ -65,6 +65,8 @@ class Predictor:
 
 def tuned(detector: Any, iou: Any = None, size: Any = None, tile: Any = None) -> Any:
     """A detector with the same weights, and with those of these settings that are not None."""
+    if iou is None and size is None and tile is None:
+        return detector  # not a copy, so that whatever its `forward` keeps on it stays
     if tile is not None and not (isinstance(tile, Integral) and (tile == 0 or int(tile) >= tiles.SMALLEST_TILE)):
         raise OptionError(f"tile must be at least {tiles.SMALLEST_TILE} pixels, or 0 for none, not {tile!r}")
     other = copy(detector) if size is None else detector.at_size(size)

@@ -53,7 +53,7 @@ def test_ctrl_c_ends_with_the_count_and_a_copy_that_plays(detector):
     detector.detect = detect
     status, out, _ = minidet("predict", "best.h5", 3, "--track")
     change, frames, count = out.splitlines()
-    assert status == 130 and change.endswith(" s: 1 red") and count == "camera3: 1 distinct objects: 1 red"
+    assert status == 130 and change.endswith(" s: 1 red") and count == "camera3: 1 distinct object: 1 red"
     assert frames == "camera3: objects in 5 of 5 frames -> runs/predict/camera3.mp4"
     with av.open("runs/predict/camera3.mp4") as copy:
         assert len(list(copy.decode(video=0))) == 5
