@@ -235,6 +235,7 @@ class ndarray:
 
     shape = property(lambda self: self._host.shape)
     ndim = property(lambda self: self._host.ndim)
+    nbytes = property(lambda self: self._host.nbytes)
     size = property(lambda self: self._host.size)
     dtype = property(lambda self: self._host.dtype)
     strides = property(lambda self: self._host.strides)
