@@ -30,7 +30,9 @@ def choose_model(general: Detector, records: list[Record]) -> str:
         if ap50 < needed:
             break
     name, verdict = ("dino", "only ") if ap50 < needed else ("detr", "")
-    say(f"Chose {name}: before training, detr has an AP50 of {verdict}{ap50:.2f} on {len(found)} photos (--model overrides)")
+    say(
+        f"Chose {name}: before training, detr has an AP50 of {verdict}{ap50:.2f} on {len(found)} photos (--model overrides)"
+    )
     return name
 
 
