@@ -41,7 +41,7 @@ def describe(network: DINOv2Small, on_gpu: bool, record: Record, xyxy: np.ndarra
     """Features of boxes (N, 4): their colours, the mean token inside them and that around them, and the class token."""
     photo, rows = read_image(record.image)[0], [np.zeros((0, COLOURS + 3 * network.width), np.float32)]
     inside = np.pad(np.ones((CELLS - 2, CELLS - 2), bool), 1).ravel()
-    for batch in batched(grown(xyxy, CELLS / (CELLS - 2)), BATCH):
+    for batch in batched(grown(xyxy, CELLS / (CELLS - 2)), BATCH, strict=False):
         pixels = np.array([cut(photo, box).resize((CELLS * PATCH,) * 2, Image.Resampling.BILINEAR) for box in batch])
         with no_grad():
             tokens = network.tokens(pretrained.normalize(backend.to_gpu(pixels) if on_gpu else pixels))

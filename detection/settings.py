@@ -24,7 +24,7 @@ class Settings:
     """None leaves the choice to the detector, or to the run that is resumed."""
 
     data: Data | None = option("folders of labelled photos; the format is recognised", nargs="*", metavar="DATA")
-    model: str | type | None = option(f"{', '.join(MODELS)}, or FILE.py:CLASS (default: center)", metavar="M")
+    model: str | type | None = option(f"{', '.join(MODELS)}, or FILE.py:CLASS (default: dino or detr)", metavar="M")
     backbone: str | None = option("default: by model", choices=BACKBONES)
     epochs: int | None = option("passes over the training photos (default: by data and device)", type=int, metavar="N")
     minutes: float | None = option("fit the whole run into T minutes", type=float, metavar="T")

@@ -92,8 +92,8 @@ def labels_in(dataset: Dataset, detector: Detector) -> dict[int, int]:
 
 def look_at(record: Record, detector: Detector, label_of: dict[int, int]) -> Photo:
     threshold = max(detector.threshold, 0.05)
-    found = detector.predict(record.image, FAINT * threshold)
-    found = Boxes(found.xyxy, found.labels, found.scores / threshold)[np.isin(found.labels, list(label_of))]
+    seen = detector.predict(record.image, FAINT * threshold)
+    found = Boxes(seen.xyxy, seen.labels, seen.scores / threshold)[np.isin(seen.labels, list(label_of))]
     found = found.replace(labels=[label_of[label] for label in found.labels.tolist()])
     crowds = record.boxes.xyxy[record.boxes.crowd]
     in_a_crowd = intersection(found.xyxy, crowds).max(axis=1, initial=0) > SAME * area(found.xyxy)

@@ -1,6 +1,6 @@
 """minigrad: a small deep-learning framework on NumPy and CuPy. Start reading at core.py."""
 
-from minigrad import backend, functions, graph, layers, models, onnx, optimizers, pretrained, serializers
+from minigrad import backend, functions, graph, layers, models, onnx, optimizers, parallel, pretrained, serializers
 from minigrad.backend import DeviceError, as_array
 from minigrad.config import Config, no_grad, test_mode, using_config
 from minigrad.core import Function, Variable, as_variable
@@ -18,5 +18,5 @@ __all__ = [
     "gradcheck", "detect_nans", "summary",
     "Config", "no_grad", "test_mode", "using_config",
     "DeviceError", "GradientError", "NaNError", "WeightsError",
-    "backend", "functions", "graph", "layers", "models", "onnx", "optimizers", "pretrained", "serializers",
+    "backend", "functions", "graph", "layers", "models", "onnx", "optimizers", "parallel", "pretrained", "serializers",
 ]  # fmt: skip

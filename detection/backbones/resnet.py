@@ -87,11 +87,14 @@ class ResNet18(ResNet):
     depths, bottleneck, channels = (2, 2, 2, 2), False, (128, 256, 512)
 
 
-class EarlyResNet18(ResNet18):
+class EarlyResNet18(ResNet):
     """Only as far as stride 8."""
 
-    depths, strides, channels = (2, 2), (8,), (128,)
-    weights_file = staticmethod(ResNet18.weights_file)  # type: ignore[assignment]
+    depths, bottleneck, strides, channels = (2, 2), False, (8,), (128,)
+
+    @classmethod
+    def weights_file(cls) -> Path:
+        return ResNet18.weights_file()
 
     def forward(self, x: Any) -> list[Variable]:
         return [self.stage(3, self.stage(2, self.stage(1, x)))]

@@ -11,7 +11,7 @@ from PIL import Image
 from tqdm import tqdm
 
 import detection
-from detection import report, suspects
+from detection import report
 from detection.backbones import make_backbone
 from detection.backbones.vgg_files import import_vgg16
 from detection.cli.info import info
@@ -47,6 +47,8 @@ def evaluate(detector: Detector, data: list[str], split: str, tile: int | None, 
 
 def check(data: list[str], model: list[str] | None, device: str, out: str | None, as_json: bool) -> int:
     """`model` is a checkpoint, and after it the code of a detector of the user's own."""
+    from detection import suspects  # SciPy is slow to import, and the other commands do without it
+
     if model and len(model) > 2:
         raise OptionError("--model names one checkpoint; a second --model may name its code, as FILE.py:CLASS")
     detector = open_detector("check", model[0], device, *model[1:]) if model else None

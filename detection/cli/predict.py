@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from detection.cli.outputs import open_table, save_crops, unused_name
 from detection.data import Dataset, Record, check_destination, write_predictions
+from detection.data.loader import prefetch
 from detection.errors import InputError
 from detection.inference.camera import is_camera
 from detection.inference.frames import Frame, photo_frame
@@ -103,11 +104,21 @@ class Reader:
         return paths
 
     def photos(self, paths: Iterable[str]) -> Iterator[Frame]:
-        for path in paths:
+        """The next few are decoded meanwhile."""
+
+        def read(path: str) -> Frame | InputError:
+            if is_moving(path):
+                return InputError(f"{path}: only photos can be labelled; save some of its frames as photos")
+            try:
+                return photo_frame(path)
+            except InputError as error:
+                return error
+
+        for frame in prefetch(read, paths):
             with self.reporting():
-                if is_moving(path):
-                    raise InputError(f"{path}: only photos can be labelled; save some of its frames as photos")
-                yield photo_frame(path)
+                if isinstance(frame, InputError):
+                    raise frame
+                yield frame
 
 
 class Job:

@@ -27,12 +27,13 @@ class Predictor:
     def __init__(self, detector: Any, conf: Any, iou: Any, classes: Any, size: Any, tile: Any) -> None:
         """An option that is None is as the detector has it."""
         self.detector = tuned(detector, iou, size, tile)
+        self.cores = self.detector.cores
         self.conf = detector.threshold if conf is None else checked_fraction("conf", conf)
         self.labels = None if classes is None else labels_named(classes, detector.classes)
 
     def each(self, frames: Iterable[Frame], conf: float | None = None) -> Iterator[Found]:
         conf = self.conf if conf is None else conf
-        for group in groups(frames):
+        for group in groups(frames, max(BATCH, self.cores)):
             windows = [tiles.windows(frame.size, self.detector.tile) for frame in group]
             views = (view(frame, window) for frame, own in zip(group, windows) for window in own)
             found = self.detect(views, conf)
@@ -56,11 +57,14 @@ class Predictor:
             yield frame, boxes[shown], ids[shown]
 
     def detect(self, images: Iterable[Image.Image], conf: float) -> Iterator[Boxes]:
+        for found in self.detector.side_by_side(lambda batch: self.detector.detect(batch, conf), self.batches(images)):
+            yield from found
+
+    def batches(self, images: Iterable[Image.Image]) -> Iterator[tuple[Image.Image, ...]]:
         """Only pictures of one shape share a batch, since padding would move their boxes a little."""
         for (width, height), alike in itertools.groupby(images, lambda image: self.detector.resized_size(image.size)):
-            count = min(BATCH, max(1, BATCH_PIXELS // (width * height)))
-            for batch in itertools.batched(alike, count, strict=False):
-                yield from self.detector.detect(batch, conf)
+            count = min(BATCH, BATCH_PIXELS // (width * height)) // self.cores
+            yield from itertools.batched(alike, max(1, count), strict=False)
 
 
 def tuned(detector: Any, iou: Any = None, size: Any = None, tile: Any = None) -> Any:
@@ -85,14 +89,14 @@ def view(frame: Frame, window: tiles.Window) -> Image.Image:
     return frame.picture() if window == (0, 0, *frame.size) else frame.picture().crop(window)
 
 
-def groups(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
+def groups(frames: Iterable[Frame], most: int) -> Iterator[list[Frame]]:
     """As many frames at a time as may wait for each other. Those before a bad one are still done."""
     group: list[Frame] = []
     try:
         for frame in frames:
             group.append(frame)
             pixels = sum(width * height for width, height in (each.size for each in group))
-            if frame.is_live or len(group) == BATCH or pixels >= WAITING_PIXELS:
+            if frame.is_live or len(group) == most or pixels >= WAITING_PIXELS:
                 yield group
                 group = []
     except InputError:

@@ -15,6 +15,7 @@ from PIL import Image
 
 from detection.data.files import list_files
 from detection.data.images import ImageSource, is_image
+from detection.data.loader import prefetch
 from detection.errors import InputError, how_to_install
 from detection.inference.camera import is_camera, open_camera
 from detection.inference.frames import Frame, photo_frame
@@ -26,7 +27,7 @@ CROPS = "crops"  # the folder, beside the drawn copies, that has a folder of cro
 
 
 def frames_of(source: Sources, by_number: bool = False) -> Iterator[Frame]:
-    """Each is read only when its turn comes. `by_number` is for `files_in`."""
+    """The next few photos of a folder or a list are read meanwhile. `by_number` is for `files_in`."""
     if isinstance(source, Frame):
         yield source
     elif is_folder(source):
@@ -37,10 +38,15 @@ def frames_of(source: Sources, by_number: bool = False) -> Iterator[Frame]:
     elif isinstance(source, str | os.PathLike | Image.Image) or isinstance(source, np.ndarray) and source.ndim < 4:
         yield photo_frame(source)
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
-        for each in source:
+        for each in prefetch(_read_if_photo, source) if isinstance(source, list) else source:
             yield from frames_of(each, by_number)
     else:
         raise InputError(f"expected a path, a picture, a camera's number or a list, not {type(source).__name__}")
+
+
+def _read_if_photo(source: Sources) -> Sources:
+    is_photo = isinstance(source, str | os.PathLike) and is_image(Path(source)) and not is_folder(source)
+    return photo_frame(source) if is_photo else source  # type: ignore[arg-type]
 
 
 def one_photo(source: ImageSource) -> Frame:

@@ -1,4 +1,4 @@
-"""`center`: the default detector, one-stage and without anchors, made to learn in minutes.
+"""`center`: a small, fast detector for cameras and for export, one-stage and without anchors.
 
 The backbone's three maps are summed, from coarse to fine, into one with a cell for every 8×8 pixels (stride 8). Each
 cell predicts the distances to the four sides of a box, and a score for each class. The cells nearest an object's centre
@@ -6,6 +6,7 @@ answer for it. Their score is taught to be their box's IoU (intersection over un
 non-maximum suppression keeps the highest score among boxes that overlap, it keeps the box that fits best.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from detection.data.records import Record
 from detection.models.cells import CellCentres, cell_centres, flatten_cells, ignored_cells
 from detection.models.coding import iou_and_giou
 from detection.models.detector import Detector, start_near
-from detection.models.recipe import Draw, FineTuning
+from detection.models.recipe import Draw, FineTuning, Recipe
 from minigrad import Variable, backend, fuse, optimizers
 
 STRIDE = 8
@@ -55,7 +56,8 @@ class CenterRecipe(FineTuning):
 
 
 class Center(Detector):
-    name, recipes, onnx_rules = "center", [CenterRecipe()], {"CellCentres": CellCentres.to_onnx}
+    recipes: Sequence[Recipe] = [CenterRecipe()]
+    is_stateless, onnx_rules = True, {"CellCentres": CellCentres.to_onnx}
     default_size, stretches = 320, False  # a photo keeps its shape, with its longer side at this size
     backbone_options = {"short": True}  # without its last block
 

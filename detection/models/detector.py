@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from itertools import batched
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -24,7 +25,7 @@ from detection.inference.sources import Sources, frames_of, one_photo
 from detection.models.recipe import FineTuning, Recipe
 from detection.results import Detections
 from detection.settings import DEVICES
-from minigrad import DeviceError, Model, Variable, backend, no_grad, pretrained, test_mode
+from minigrad import DeviceError, Model, Variable, backend, no_grad, parallel, pretrained, test_mode
 
 STRIDE = 32  # of a backbone's last map
 MIN_SIZE, MAX_SIZE = 2 * STRIDE, 4096
@@ -42,6 +43,7 @@ class Detector(Model):
     stretches = True  # whether a photo is stretched to a square, or keeps its shape with its longer side at `size`
     size_step = STRIDE  # an input's sides are multiples of this
     nms_iou = 0.5
+    is_stateless = False  # whether a call keeps nothing on it, so that several pictures may go through side by side
     scoring_cost = 1 / 3  # about how long a picture takes to score, if it takes 1 to train on
     onnx_rules: dict[str, Any] | None = {}  # for ops of its own. None if NumPy, which is not recorded, does some steps
 
@@ -132,6 +134,18 @@ class Detector(Model):
             found = self.select(self(self.inputs([Sample(image, Boxes()) for image in resized])), conf)
         return [scale_boxes(boxes, small.size, image.size) for boxes, small, image in zip(found, resized, images)]
 
+    @property
+    def cores(self) -> int:
+        """How many calls may run side by side. Weights that are yet to be drawn must be drawn by one."""
+        is_ready = self.is_stateless and not self.on_gpu and all(param.data is not None for param in self.params())
+        return parallel.cores() if is_ready else 1
+
+    def side_by_side[In, Out](self, work: Callable[[In], Out], jobs: Iterable[In]) -> Iterator[Out]:
+        """`map(work, jobs)` for work that calls this detector: a job on each core, if there are enough of them."""
+        cores = self.cores
+        for some in batched(jobs, 4 * cores if cores > 1 else 1, strict=False):
+            yield from parallel.run(work, some) if 1 < cores < 1.5 * len(some) else map(work, some)
+
     def export(self, path: str | Path) -> None:
         """Write an ONNX file. Exporting knows of checkpoints, which know of detectors, so it is found by name."""
         importlib.import_module("detection.export").export_onnx(self, path)
@@ -190,17 +204,7 @@ class Detector(Model):
             raise InputError(f"{type(self).__name__}.candidates must give {expected}")
 
     def to_device(self, device: str) -> None:
-        """Move to "cpu" or "gpu". "auto" takes a GPU if there is one, and says which it chose."""
-        if device not in DEVICES:
-            raise InputError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
-        if device == "auto":
-            try:
-                backend.require_gpu()
-                device, reason = "gpu", ""
-            except DeviceError as error:
-                device, reason = "cpu", f" ({error})"
-            print(f"Using the {device.upper()}{reason}", file=sys.stderr)
-        self.to_gpu() if device == "gpu" else self.to_cpu()
+        self.to_gpu() if chosen_device(device) == "gpu" else self.to_cpu()
 
     def to_gpu(self) -> None:
         super().to_gpu()
@@ -237,6 +241,20 @@ class Detector(Model):
     def warnings(self, records: list[Record]) -> list[str]:
         """What this detector cannot learn of these labels."""
         return []
+
+
+def chosen_device(device: str) -> str:
+    """Either "cpu" or "gpu". "auto" takes a GPU if there is one, and says which it chose."""
+    if device not in DEVICES:
+        raise InputError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
+    if device == "auto":
+        try:
+            backend.require_gpu()
+            device, reason = "gpu", ""
+        except DeviceError as error:
+            device, reason = "cpu", f" ({error})"
+        print(f"Using the {device.upper()}{reason}", file=sys.stderr)
+    return device
 
 
 def start_near(layer: Any, outputs: Sequence[float]) -> None:

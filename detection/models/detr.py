@@ -88,6 +88,7 @@ class DecoderTuning(Recipe):
 class DETR(Detector):
     default_backbone, default_size, recipes = "resnet50", 512, [DecoderTuning()]
     stretches, size_step, nms_iou = False, 1, 1.0  # no IoU is above 1, so NMS drops nothing
+    is_stateless = True
     onnx_rules = {"CellCentres": CellCentres.to_onnx, "PictureSize": PictureSize.to_onnx}
     width, heads, hidden, depth, query_count = 256, 8, 2048, 6, 100
     new_labels: Sequence[int] = ()  # the classes that the weights it started from did not know

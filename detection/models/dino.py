@@ -45,7 +45,7 @@ class FrozenFeatures(Recipe):
     keeps_features, starts_whole, showings, features_share = True, False, 12, 0.55
     crop, largest = 0.9, 352  # a view's side, as a share of the model's size, and at most
     zoom, colour, mosaic, whole = 1.3, 0.2, 0.5, 0.6
-    easy_side = 32
+    easy_side, grows = 32, True
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         for layer in model.backbone, model.detail, model.classifier:
@@ -88,7 +88,7 @@ class Dino(Center):
         self.head = new_head(FINE_WIDTH, len(self.classes), rng)
         self.classifier = BoxClassifier(self.backbone.deep_channels, len(self.classes), stride=16)
 
-    def forward(self, images: Any) -> Outputs:
+    def forward(self, images: Any) -> Outputs:  # type: ignore[override]
         """For images (N, 3, H, W), or for their Features."""
         features = images if isinstance(images, Features) else self.encode_images(images)
         x = self.deep[0](self.drop_channels(features.deep))

@@ -10,6 +10,7 @@ from detection.data import augment
 from detection.data.augment import Sample
 from minigrad import optimizers
 
+GPU_EFFORT = 4  # how much more a run does on a GPU
 type Draw = Callable[[], Sample]  # gives the photo whose turn it is and, if called again, random ones
 
 
@@ -20,6 +21,7 @@ class Recipe:
     zoom, shift, colour = 0.25, 0.15, 0.3
     mirrors: bool | None = None  # None leaves it to the photos. True mirrors them unasked if there is one class
     easy_side = 24  # pixels: an object whose shorter side has so many is easy to see. Tiles are chosen by it
+    grows = False  # whether a longer run, or one on a GPU, takes larger pictures
     fills_batches = True  # else an epoch's last batch may be smaller
     keeps_features = False  # whether all that the model's `encode_images` runs is frozen; see training/views.py
     # If it keeps them:
@@ -42,7 +44,7 @@ class Recipe:
 
     def epochs(self, photos: int, on_gpu: bool) -> int:
         """How long to train when the user does not say: more pictures for a larger set, and four times on a GPU."""
-        wanted = self.pictures * max(0.5, math.sqrt(photos / 100)) * (4 if on_gpu else 1)
+        wanted = self.pictures * max(0.5, math.sqrt(photos / 100)) * (GPU_EFFORT if on_gpu else 1)
         return max(3, round(wanted / photos))
 
 

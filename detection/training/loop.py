@@ -5,8 +5,11 @@ from typing import Any
 
 from detection.errors import InputError, OptionError
 from detection.models import Detector, model_named
+from detection.models.detector import chosen_device
 from detection.settings import Settings
 from detection.training import checkpoint
+from detection.training.choosing import choose_model
+from detection.training.planning import size_for_run
 from detection.training.progress import quoted
 from detection.training.reading import named, read_training_data
 from detection.training.resume import settings_to_resume
@@ -68,13 +71,15 @@ def set_up(settings: Settings, team: Team) -> Trainer:
         )
     if settings.init:  # only its kind and size are taken here; the trainer loads the weights
         settings = _like(checkpoint.load(settings.init, model=settings.model), settings)
-    kind, has_weights = model_named(settings.model or "center"), bool(settings.init or folder.has_checkpoint)
-    records = dataset.split("train")
+    settings = replace(settings, device=chosen_device(settings.device))
+    records, has_weights = dataset.split("train"), bool(settings.init or folder.has_checkpoint)
+    name, choosing = (settings.model, 0.0) if settings.model else choose_model(records, settings)
+    kind = model_named(name)
     tile = tile_for(kind, records, settings.size) if settings.tile is None else settings.tile
-    size = kind.size_for(as_windows(records, tile)) if settings.size is None else settings.size
+    size = size_for_run(kind, as_windows(records, tile), settings) if settings.size is None else settings.size
     model = kind(dataset.classes, settings.backbone, size, pretrained=not has_weights, seed=settings.seed or 0)
     model.to_device(settings.device)
-    return Trainer(model, dataset, folder, replace(settings, tile=tile), team, reading)
+    return Trainer(model, dataset, folder, replace(settings, tile=tile), team, reading + choosing)
 
 
 def _like(earlier: Detector, settings: Settings) -> Settings:

@@ -1,4 +1,4 @@
-"""The views that a run on kept features trains on: how many, of which photos, and how each is made."""
+"""What a run's time buys: the size of its pictures and, on kept features, how many views of which photos."""
 
 import math
 from collections import Counter
@@ -10,12 +10,25 @@ from detection.data.augment import Sample, mirror
 from detection.data.loader import Photos
 from detection.data.records import Record
 from detection.models import Detector, Recipe
+from detection.models.recipe import GPU_EFFORT
 from detection.settings import Settings
 from detection.training.store import Store
 from detection.training.views import Views
 
 MOST_VIEWS = 100  # of one photo
+USUAL_MINUTES, SMALLEST, LARGEST = (5, 10), 256, 896  # on two cores; and the sizes that others may lead to
 BACKGROUND_TURN = 4  # photos without objects come this much less often than those of a class
+
+
+def size_for_run(kind: type[Detector], records: list[Record], settings: Settings) -> int:
+    """The size that suits the photos. If the recipe `grows`, half of any change in time goes into the pixels."""
+    size, minutes = kind.size_for(records), settings.minutes
+    if not kind.recipes[0].grows:
+        return size
+    effort = GPU_EFFORT if settings.device == "gpu" else 1
+    effort *= minutes / np.clip(minutes, *USUAL_MINUTES) if minutes else 1
+    photo = np.median([max(record.size) for record in records])
+    return 32 * round(np.clip(size * effort**0.25, min(size, SMALLEST), np.clip(photo, size, LARGEST)) / 32)
 
 
 def training_views(

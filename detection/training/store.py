@@ -17,9 +17,12 @@ DISK_BYTES, DISK_SHARE = 30e9, 1 / 3  # likewise, of the free space
 CARD_SHARE = 1 / 2  # of a GPU's free memory
 
 
+def machine_memory() -> float:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 4e9  # Windows
+
+
 def memory_room() -> float:
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 4e9  # Windows
-    return min(MEMORY_BYTES, MEMORY_SHARE * machine)
+    return min(MEMORY_BYTES, MEMORY_SHARE * machine_memory())
 
 
 class Stored:

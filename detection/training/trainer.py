@@ -27,13 +27,14 @@ from detection.training.run_folder import RunFolder
 from detection.training.schedule import LearningRate, Schedule, now
 from detection.training.scorer import Scorer
 from detection.training.signals import held_signals
-from detection.training.store import Store, memory_room
+from detection.training.store import MEMORY_SHARE, Store, machine_memory, memory_room
 from detection.training.team import Team
 from detection.training.tiling import Windows
 from detection.training.views import Views
-from minigrad import Variable, as_variable, backend, no_grad, test_mode
+from minigrad import Variable, as_variable, backend, no_grad, parallel, test_mode
 
 SAVE_EVERY = 60  # seconds
+MOST_WORKERS = 8  # threads that load for a GPU; more would only queue for the GIL
 SAVING_SHARE = 0.1  # of the time, at most; a large model is saved less often
 WEIGHTS_A_SECOND = 20e6  # that go into both checkpoints, with the optimiser's state, on a slow disk
 
@@ -187,10 +188,15 @@ class Trainer:
     # What those steps rest on.
 
     def training_photos(self, records: list[Record]) -> Photos:
-        size, tile = self.model.size, self.model.tile
+        """A GPU leaves all cores free to augment, and needs them, and more photos in memory, to be kept busy."""
+        size, tile, on_gpu = self.model.size, self.model.tile, self.model.on_gpu
+        room = int(machine_memory() * MEMORY_SHARE / self.team.size) if on_gpu else CACHE_BYTES
         if tile:
-            return Windows(records, size, tile, Store(self.folder.path, CACHE_BYTES, users=self.team.size))
-        return Photos(records, size, propose=self.model.propose)
+            photos: Photos = Windows(records, size, tile, Store(self.folder.path, CACHE_BYTES, users=self.team.size))
+        else:
+            photos = Photos(records, size, room, self.model.propose)
+        photos.workers = min(MOST_WORKERS, max(1, parallel.cores() // self.team.size)) if on_gpu else None
+        return photos
 
     def load_weights(self) -> None:
         if self.folder.has_checkpoint:

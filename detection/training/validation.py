@@ -70,7 +70,8 @@ class Pictures:
             return [views[number] if views else self.make(number) for number in numbers]
 
         groups = itertools.groupby(sorted(range(len(self)), key=None if self.model.tile else shape), shape)
-        batches = [batch for _, group in groups for batch in itertools.batched(group, BATCH, strict=False)]
+        count = max(1, BATCH // self.model.cores**2)  # small ones, where they go side by side
+        batches = [batch for _, group in groups for batch in itertools.batched(group, count, strict=False)]
         return zip(batches, prefetch(load, batches, views.workers if views else self.workers))
 
     def cut_to(self, count: int) -> None:
@@ -111,18 +112,29 @@ def validate(model: Detector, photos: Photos | Pictures, views: Views | None = N
     found, wanted = [Boxes()] * len(truths), Counter(index for index, _ in pictures.places)
     waiting: dict[int, list[tuple[Boxes, tiles.Window]]] = defaultdict(list)  # for a photo's other windows
     model.rng = np.random.default_rng(0)  # a loss that samples draws the same numbers at each scoring
-    with no_grad(), test_mode():
-        for numbers, samples in pictures.batches(views):
-            outputs = model(model.inputs(samples))
-            terms = model.losses(outputs, [sample.boxes for sample in samples])
-            loss += sum(map(float, terms.values())) * len(numbers) / len(pictures)
-            for number, sample, boxes in zip(numbers, samples, model.select(outputs, AP_CONFIDENCE)):
-                index, frame = pictures.places[number]
-                waiting[index].append((scale_boxes(boxes, sample.image.size, _size(frame)), frame))
-                if len(waiting[index]) == wanted[index]:
-                    found[index] = tiles.merge(*map(list, zip(*waiting.pop(index))))
+
+    def run(batch: tuple[tuple[int, ...], list[Sample]]) -> tuple[tuple[int, ...], float, list[Boxes]]:
+        numbers, samples = batch
+        loss, found = _loss_and_boxes(model, samples)
+        sizes = [(sample.image.size, _size(pictures.places[number][1])) for number, sample in zip(numbers, samples)]
+        return numbers, loss, [scale_boxes(boxes, *both) for boxes, both in zip(found, sizes)]
+
+    for numbers, batch_loss, batch_found in model.side_by_side(run, pictures.batches(views)):
+        loss += batch_loss * len(numbers) / len(pictures)
+        for number, boxes in zip(numbers, batch_found):
+            index, frame = pictures.places[number]
+            waiting[index].append((boxes, frame))
+            if len(waiting[index]) == wanted[index]:
+                found[index] = tiles.merge(*map(list, zip(*waiting.pop(index))))
     shown = [without_second_guesses(boxes, model.overlapping) for boxes in found]
     return Validation(shown, metrics.evaluate(found, truths, model.classes, shown), loss)
+
+
+def _loss_and_boxes(model: Detector, samples: list[Sample]) -> tuple[float, list[Boxes]]:
+    with no_grad(), test_mode():
+        outputs = model(model.inputs(samples))
+        terms = model.losses(outputs, [sample.boxes for sample in samples])
+        return sum(map(float, terms.values())), model.select(outputs, AP_CONFIDENCE)
 
 
 def evaluate(model: Detector, data: Data, split: str = "val") -> metrics.Scores:

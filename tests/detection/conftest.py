@@ -30,12 +30,16 @@ class Tiny(backbones.Backbone):
 
 
 def all_tiny():
-    """From now until the end of this context, every backbone's name gives the small one, and DETR is small too."""
+    """From now until the end of this context, every backbone's name gives the small one, and DETR is small too.
+
+    A run that names no model gets `center`, which is the quickest.
+    """
     patches, tiny = ExitStack(), "tests.detection.conftest:Tiny"
     patches.enter_context(patch.dict(backbones.BACKBONES, dict.fromkeys(backbones.BACKBONES, tiny)))
     small = {"width": 32, "heads": 2, "hidden": 64, "depth": 2, "query_count": 10}
     patches.enter_context(patch.multiple(DETR, **small, load_pretrained=lambda _: None))
     patches.enter_context(patch.object(EarlyResNet18, "load_pretrained", lambda _: None))
+    patches.enter_context(patch("detection.training.loop.choose_model", lambda *_: ("center", 0)))
     return patches
 
 

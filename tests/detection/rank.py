@@ -11,6 +11,7 @@ import sys
 import numpy as np
 
 from detection import cli
+from detection.models import dino
 from detection.training import pictures
 from minigrad import Config, layers, optimizers
 from tests.detection.conftest import all_tiny
@@ -20,7 +21,7 @@ MISHAP, *COMMANDS = sys.argv[1:]
 all_tiny()
 pictures.draw_results = lambda *_: None  # they take longer than the training
 if MISHAP == "frozen":
-    layers.BatchNorm.is_fixed = True
+    layers.BatchNorm.is_fixed, dino.DROPPED = True, 0  # each rank would drop other channels
     Config.force_im2col = True  # Winograd rounds by a picture's place in its batch, which tips the odd ReLU over
 seen, setup = {}, optimizers.Optimizer.setup
 

@@ -139,7 +139,7 @@ def test_a_timed_run_scores_what_it_has_time_for(dots, tmp_path, monkeypatch, mo
     monkeypatch.setattr("detection.models.Detector.as_batch", slow)
     for module in views, schedule, scorer:
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr("detection.training.planning.MOST_WINDOWS", 2)
+    monkeypatch.setattr("detection.training.planning.MOST_VIEWS", 2)
     options = ["--model", model, "--tile=64", "--batch=4", "--minutes", seconds / 60, "--out", tmp_path]
     with during_step(None, lambda _: setattr(clock, "now", clock.now + seconds / 10)):
         status, _, err = minidet("train", dots, *SMALL, *options)

@@ -23,7 +23,7 @@ RUNS = {  # size, steps, learning rate
     "rcnn": (96, 40, 5e-3),
     "fast-rcnn": (96, 50, 5e-3),
     "faster-rcnn": (96, 60, 5e-3),
-    "detr": (96, 150, 1e-2),
+    "detr": (96, 220, 7e-3),
 }
 
 
