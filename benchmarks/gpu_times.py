@@ -154,15 +154,15 @@ def time_layers(timer):
 
 
 def time_forward(timer, name, model, ours, arrays):
-    """The weights are random. The twin in `gpu_peer` takes all the arrays, and `ours` the first."""
+    """The weights are random. The twin in `transformer_peer` takes all the arrays, and `ours` the first."""
     peer, error = None, 0
     with no_grad(), test_mode():
         ours(arrays[0][:1, :, :56, :56])  # the first call draws the weights
         if timer.torch:
-            import gpu_peer
+            import transformer_peer
             from torch_peer import copy_params, mirror, tensor
 
-            theirs = getattr(gpu_peer, model.name.removesuffix("-small"))
+            theirs = getattr(transformer_peer, model.name.removesuffix("-small"))
             peer = timer.torch.inference_mode()(partial(theirs, mirror(model, copy_params(model)), *tensor(arrays)))
         model.to_gpu()
         run = partial(ours, backend.to_gpu(arrays[0]))

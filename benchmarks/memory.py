@@ -42,9 +42,10 @@ def peaks(framework, source, steps, quick=False, threads=1):
         torch.set_num_threads(threads)
         run = torch.load(source, weights_only=False)
     else:
+        from detector_steps import STEPS as DETECTORS
         from workloads import WORKLOADS
 
-        run = WORKLOADS[source](quick)
+        run = (WORKLOADS | DETECTORS)[source](quick)
     for _ in range(steps):
         run()
         yield peak()

@@ -5,8 +5,9 @@
     python benchmarks/speed.py --flat           whether memory stays flat over 100 steps of grid
 
 A ratio is PyTorch's time over ours, the median of alternating rounds. The exit status is 1 if results disagree.
-PyTorch runs in float32 and channels-last, with fused optimisers. In a step it is handed the targets ready-made, while
-we encode them each time; in the epoch both do. DeZero is timed once, if it is installed (pip install dezero==0.0.13).
+PyTorch runs in float32, in the quicker of its two memory orders, with fused optimisers. In a step with a loss of its
+own it is handed the targets ready-made, while we encode them each time; in the epoch both do.
+DeZero is timed once, if it is installed (pip install dezero==0.0.13).
 Run it on an idle machine: PyTorch's threads wait for each other, so a busy core slows it far more than it slows us.
 """
 
@@ -24,17 +25,21 @@ import dezero_peer
 import memory
 import numpy as np
 import ops
+import photo_runs
 import timing
 import torch
 import workloads
+from detector_peer import Borrower
+from detector_steps import STEPS
 from threadpoolctl import threadpool_info
-from torch_peer import Peer
+from torch_peer import ORDERS, Peer
 
 from minigrad.kernels.cpu import threads
 
 COLUMNS = ["Work", "minigrad", "PyTorch", "Ratio", "Our peak", "PyTorch's peak", "PyTorch bfloat16", "DeZero", "Notes"]
 HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 HAS_DEZERO = importlib.util.find_spec("dezero") is not None
+NOTES = dict(zip(ORDERS, ["", "PyTorch is quicker with channels first"]))
 MOST_GROWTH = 0.02  # of the peak, from the tenth step to the last
 
 
@@ -59,13 +64,32 @@ def op_row(make_runs, options):
     return compare(make_runs(), options.rounds)[0]
 
 
+def quicker_order(make_peer):
+    """The memory order in which a run is quicker, once its first call has set PyTorch up."""
+
+    def seconds(order):
+        (run := make_peer(order=order))()
+        return timing.turn(run)[0]
+
+    return min(ORDERS, key=seconds)
+
+
+def photos_row(make_runs, options):
+    ours, make_peer = make_runs(options.quick)
+    order = quicker_order(make_peer)
+    return compare([ours, make_peer(order)], options.rounds)[0] | {"Notes": NOTES[order]}
+
+
 def network_row(name, options):
-    work = workloads.WORKLOADS[name](options.quick)
-    runs, beside = [work, Peer(work), *([Peer(work, bfloat16=True)] if HAS_BFLOAT16 else [])], {}
-    if work.optimizer:
+    work = (workloads.WORKLOADS | STEPS)[name](options.quick)
+    make_peer = partial(Borrower if name in STEPS else Peer, work)
+    order = quicker_order(make_peer)
+    runs = [work, make_peer(order=order), *([make_peer(bfloat16=True)] if HAS_BFLOAT16 else [])]
+    beside = {"Notes": NOTES[order]}
+    if work.optimizer and not options.times_only:
         beside["Our peak"] = megabytes(memory.of_ours(name, options.quick)[-1])
         beside["PyTorch's peak"] = megabytes(memory.of_peer(runs[1], threads.count())[-1])
-    if with_dezero := HAS_DEZERO and name.startswith(("step: grid", "step: dense")):
+    if with_dezero := HAS_DEZERO and not options.times_only and name.startswith(("step: grid", "step: dense")):
         seconds, loss = timing.turn(dezero_peer.step(work))  # before our steps change the weights that it copies
         beside["DeZero"] = duration(seconds)
     row, results = compare(runs, options.rounds)
@@ -125,6 +149,7 @@ def main():
     parser.add_argument("filters", nargs="*", metavar="NAME-FILTER")
     parser.add_argument("--rounds", type=int, help="turns for each side (default: 3)")
     parser.add_argument("--quick", action="store_true", help="tiny sizes and one round, to check the benchmark itself")
+    parser.add_argument("--times-only", action="store_true", help="leave out peak memory and DeZero")
     parser.add_argument("--flat", action="store_true", help="check memory over 100 steps, in place of the table")
     options = parser.parse_args()
     if options.rounds is None:
@@ -134,7 +159,8 @@ def main():
     if options.flat:
         return int(not memory_is_flat(options.quick))
 
-    rows = {name: partial(network_row, name) for name in workloads.WORKLOADS}
+    rows = {name: partial(network_row, name) for name in workloads.WORKLOADS | STEPS}
+    rows |= {name: partial(photos_row, make_runs) for name, make_runs in photo_runs.CASES.items()}
     rows["epoch: center, 100 drawn scenes"] = epoch_row
     rows |= {name: partial(op_row, make_runs) for name, make_runs in ops.cases(options.quick).items()}
     chosen = [name for name in rows if any(word.lower() in name.lower() for word in options.filters or [""])]

@@ -9,15 +9,17 @@ import numpy as np
 import torch
 import torch.nn.functional as T
 
+ORDERS = torch.channels_last, torch.contiguous_format
 
-def tensor(value):
-    """A copy of an array: float32 if it is real, and channels-last if it has four axes. Other values are kept."""
+
+def tensor(value, order=torch.channels_last):
+    """A copy of an array: float32 if it is real, and in this memory order if it has four axes. All else is kept."""
     if isinstance(value, list):
-        return [tensor(item) for item in value]
+        return [tensor(item, order) for item in value]
     if not isinstance(value, np.ndarray):
         return value
     copy = torch.tensor(value, dtype=torch.float32 if value.dtype.kind == "f" else None)
-    return copy.clone(memory_format=torch.channels_last if copy.ndim == 4 else torch.contiguous_format)
+    return copy.clone(memory_format=order if copy.ndim == 4 else torch.contiguous_format)
 
 
 def mirror(value, tensors):
@@ -74,10 +76,10 @@ def resnet(net, x):
     return maps[1:]
 
 
-def center(net, x):
-    fine, middle, coarse = (lateral(x) for lateral, x in zip(net.neck.laterals, net.backbone(x)))
+def neck(net, maps):
+    fine, middle, coarse = (lateral(x) for lateral, x in zip(net.laterals, maps))
     x = fine + T.interpolate(middle + T.interpolate(coarse, scale_factor=2), scale_factor=2)
-    return net.head(rectified(net.neck.outputs, x))
+    return rectified(net.outputs, x)
 
 
 FORWARD = {
@@ -87,7 +89,7 @@ FORWARD = {
     "ConvNorm": lambda layer, x: layer.norm(layer.conv(x)),
     "Block": block,
     "ResNet18": resnet,
-    "Center": center,
+    "Center": lambda net, x: net.head(neck(net.neck, net.backbone(x))),
     "Grid": lambda net, x: net.head(net.hidden(pooled(vgg_stages(net.backbone), x)).relu_()),
     "Stack": lambda net, x: pooled(net.stages, x),
     "Dense": lambda net, x: net.layers[-1](rectified(net.layers[:-1], x)),
@@ -142,10 +144,10 @@ OPTIMIZERS = {
 }
 
 
-def copy_params(model):
+def copy_params(model, order=torch.channels_last):
     """Tensors by the id of their Parameter. A norm's running statistics are Parameters, but get no gradient."""
     return {
-        id(param): tensor(param.data).requires_grad_(param.requires_grad and "avg_" not in name)
+        id(param): tensor(param.data, order).requires_grad_(param.requires_grad and "avg_" not in name)
         for name, param in model.named_params().items()
     }
 
@@ -162,8 +164,8 @@ def copy_optimizer(ours, tensors):
 class Peer:
     """The twin of a `workloads.Work`."""
 
-    def __init__(self, work, bfloat16=False):
-        tensors = copy_params(work.model)
+    def __init__(self, work, bfloat16=False, order=torch.channels_last):
+        tensors, self.order = copy_params(work.model, order), order
         self.model, self.bfloat16 = mirror(work.model, tensors), bfloat16
         self.trained = [param for param in tensors.values() if param.requires_grad]
         self.optimizer = work.optimizer and copy_optimizer(work.optimizer, tensors)
@@ -171,7 +173,7 @@ class Peer:
         self.feed(work.x, work.targets)
 
     def feed(self, x, targets):
-        self.x, self.targets = tensor(x), [tensor(target) for target in targets]
+        self.x, self.targets = tensor(x, self.order), [tensor(target, self.order) for target in targets]
 
     def forward(self):
         if not self.bfloat16:
@@ -183,10 +185,14 @@ class Peer:
         if self.optimizer is None:
             with torch.inference_mode():
                 return self.forward()
-        loss = LOSSES[self.model.kind](self.forward(), *self.targets)
-        loss.backward()
+        loss = self.backpropagate()
         for max_norm in self.max_norms:
             torch.nn.utils.clip_grad_norm_(self.trained, max_norm, foreach=True)
         self.optimizer.step()
         self.optimizer.zero_grad()
+        return loss
+
+    def backpropagate(self):
+        loss = LOSSES[self.model.kind](self.forward(), *self.targets)
+        loss.backward()
         return loss.detach()

@@ -35,11 +35,14 @@ class Work:
         with no_grad(), test_mode():
             self.model(self.x[:1, ..., :64, :64] if self.x.ndim == 4 else self.x)  # the first call draws the weights
 
+    def forward(self):
+        return self.model(self.x)
+
     def __call__(self):
         if self.optimizer is None:
             with no_grad(), test_mode():
-                return self.model(self.x).data
-        loss = self.loss(self.model(self.x))
+                return self.forward().data
+        loss = self.loss(self.forward())
         loss.backward()
         self.optimizer.update()
         self.model.cleargrads()

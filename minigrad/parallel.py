@@ -14,9 +14,9 @@ cores = threads.count
 
 
 def run[In, Out](work: Callable[[In], Out], inputs: Sequence[In]) -> list[Out]:
-    """`[work(x) for x in inputs]`, under the caller's `no_grad` and other switches. No call may change what another uses.
+    """`[work(x) for x in inputs]`, under the caller's `no_grad` and other switches.
 
-    Each call runs on one thread, so its result has the same bits however many cores there are.
+    No call may change what another uses. Each runs on one thread, so its bits do not depend on the number of cores.
     """
     switches = {name: getattr(Config, name) for name in dir(Config) if not name.startswith("_")}
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from minigrad.backend import Array, array_module, on_gpu
-from minigrad.kernels.elementwise import CHUNK, apply, for_reducing
+from minigrad.kernels.elementwise import CHUNK, apply, empty, for_reducing, share
 from minigrad.kernels.selector import in_one_launch
 
 
@@ -51,8 +51,20 @@ def softplus(x: Array) -> Array:
 def softmax(x: Array, axis: int) -> tuple[Array, Array, Array]:
     """eˣ / Σ eˣ, with the largest x and Σ e^(x - largest), from which its logarithm follows without underflow."""
     y = for_reducing(x, axis)
-    largest = y.max(axis=axis, keepdims=True) if y.size else y.sum(axis=axis, keepdims=True)  # nothing has no maximum
-    y = array_module(x).subtract(y, largest, out=None if y is x else y)  # the result is the same, and nothing overflows
+    if y is x and x.size and axis % x.ndim and x.flags.c_contiguous and not on_gpu(x):
+        return _softmax_in_parts(x, axis)
+    return _softmax(y, axis, None if y is x else y)
+
+
+def _softmax(x: Array, axis: int, out: Array | None) -> tuple[Array, Array, Array]:
+    largest = x.max(axis=axis, keepdims=True) if x.size else x.sum(axis=axis, keepdims=True)  # nothing has no maximum
+    y = array_module(x).subtract(x, largest, out=out)  # the result is the same, and nothing overflows
     total = array_module(x).exp(y, out=y).sum(axis=axis, keepdims=True)
     y /= total
     return y, largest, total
+
+
+def _softmax_in_parts(x: Array, axis: int) -> tuple[Array, Array, Array]:
+    y = empty(x.shape, x)
+    _, largest, total = zip(*share(lambda rows: _softmax(x[rows], axis, y[rows]), len(x), x, CHUNK))
+    return y, np.concatenate(largest), np.concatenate(total)

@@ -48,8 +48,12 @@ def token_kernel(*arrays: Array) -> ModuleType:
 
 
 def product_kernel(a: Array, b: Array) -> ModuleType:
-    """For a @ b. A CPU's BLAS shares out a product of two plain matrices by itself."""
-    return tokens if a.ndim == b.ndim == 2 and not backend.on_gpu(a) else token_kernel(a, b)
+    """For a @ b. The plain one leaves a CPU's threads to BLAS, which suits a small dense network."""
+    if backend.on_gpu(a) or _must_be_plain(a) or _must_be_plain(b):
+        return token_kernel(a, b)
+    multiplications, (least, most) = max(a.size * b.shape[-1], b.size * a.shape[-2]), cpu_tokens.FOR_BLAS_THREADS
+    is_plain = multiplications <= cpu_tokens.BLAS_ALONE or (a.ndim == b.ndim == 2 and least < multiplications < most)
+    return tokens if is_plain else cpu_tokens
 
 
 def update_kernel(w: Array) -> ModuleType | None:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from minigrad.backend import Array
+from minigrad.kernels.cpu.threads import without_blas_threads
 from minigrad.kernels.elementwise import SHORT_AXIS, memory_order, share
 
 FEW_SUMS = 1 << 12
@@ -20,9 +21,11 @@ def total(x: Array, axes: tuple[int, ...]) -> Array:
         parts = share(lambda rows: _column_sums(matrix[rows]), len(matrix), x)
         return np.reshape(parts, (-1, *shape)).sum(axis=0)
     if x.size // outputs <= SHORT_AXIS and (fast := x.transpose(kept + summed)).flags.c_contiguous:
-        return (fast.reshape(outputs, -1) @ np.ones(x.size // outputs, x.dtype)).reshape(shape)
+        matrix = fast.reshape(outputs, -1)
+        return np.concatenate(share(lambda rows: _column_sums(matrix[rows].T), outputs, x)).reshape(shape)
     return x.sum(axes)
 
 
+@without_blas_threads
 def _column_sums(matrix: np.ndarray) -> np.ndarray:
     return np.ones(len(matrix), matrix.dtype) @ matrix if matrix.shape[1] > 1 else matrix.sum(axis=0)

@@ -8,7 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, wraps
 from queue import SimpleQueue
 from typing import Any
 
@@ -99,6 +99,16 @@ def run[Job](work: Callable[[Job], Any], jobs: Sequence[Job], alone: bool = Fals
     if errors:
         raise errors[0]
     return results
+
+
+def without_blas_threads[**P, R](work: Callable[P, R]) -> Callable[P, R]:
+    """A decorator. Once woken, BLAS's own threads spin for a tenth of a second, on the cores that ours need next."""
+
+    @wraps(work)
+    def held(*arguments: P.args, **options: P.kwargs) -> R:
+        return run(lambda _: work(*arguments, **options), [None], alone=True)[0]
+
+    return held
 
 
 def _work_through(waiting: deque) -> None:

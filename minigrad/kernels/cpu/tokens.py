@@ -11,7 +11,11 @@ from minigrad.kernels import tokens
 from minigrad.kernels.cpu import memory, threads
 from minigrad.kernels.elementwise import CHUNK, empty, evaluate, memory_order, share
 
-WORTH_A_THREAD = 1 << 21  # multiplications
+# In multiplications:
+BLAS_ALONE = 1 << 19  # up to here BLAS wakes no thread
+FOR_BLAS_THREADS = 1 << 21, 1 << 24  # worth sharing, but over before one of our threads has woken
+WORTH_A_THREAD = 1 << 22
+
 SCORES = 1 << 18  # in one block of attention
 SAFE_TOTALS = 1e-15, 1e25  # of a row of exponentials; between these, none has overflowed and none that matters is lost
 # Φ(x) ≈ (1 + tanh u) / 2, where u = x · (a·x² + b + c / (x² + d + e / (x² + f))). These a to f are a minimax fit,
@@ -35,9 +39,12 @@ def matmul(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.n
         if bias is not None:
             part += bias[columns]
 
+    workers = min(threads.count(), 1 + y.size * a.shape[-1] // WORTH_A_THREAD)
+    if bias is None and a.shape[:-2] == b.shape[:-2] != () and len(a) >= workers:  # a stack is dealt out whole
+        threads.run(lambda some: np.matmul(a[some], b[some], out=y[some]), threads.split(len(a), len(a), workers))
+        return y
     # Each thread copies all of the matrix that is not cut, so the larger one is cut.
     (rows, columns), whole = out.shape[-2:], slice(None)
-    workers = min(threads.count(), 1 + y.size * a.shape[-1] // WORTH_A_THREAD)
     parts = threads.split(max(rows, columns), max(rows, columns), workers)
     threads.run(work, [(part, whole) if rows >= columns else (whole, part) for part in parts])
     return y

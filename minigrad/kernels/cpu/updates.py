@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend import Array
-from minigrad.kernels.elementwise import CHUNK, dot, each_chunk
+from minigrad.kernels.cpu import threads
+from minigrad.kernels.elementwise import CHUNK, dot, each_chunk, memory_order
 
 type Arrays = Sequence[Array]
 
@@ -47,7 +48,9 @@ def adam(
         m *= beta1
         m += (1 - beta1) * g
         v *= beta2
-        v += (1 - beta2) * g * g
+        square = g * g
+        square *= 1 - beta2
+        v += square
         _descend(w, lr, m, v, eps)
 
     _update(work, w, g, m, v)
@@ -63,14 +66,24 @@ def scale(g: Arrays, factor: Any) -> None:
 
 
 def _update(work: Callable[..., Any], *columns: Arrays) -> None:
-    for arrays in zip(*columns):
-        each_chunk(work, *arrays, chunk=CHUNK)
+    """The chunks of all parameters are shared out at once, since few parameters are worth a second thread alone."""
+    jobs = [chunks for arrays in zip(*columns) for chunks in _in_chunks(arrays)]
+    threads.run(lambda chunks: work(*chunks), jobs, alone=sum(w.size for w in columns[0]) < threads.BRIEF)
+
+
+def _in_chunks(arrays: Arrays) -> list[Arrays]:
+    order = memory_order(arrays[0])
+    views = [array.transpose(order) for array in arrays]
+    if all(view.flags.c_contiguous for view in views):
+        views = [view.ravel() for view in views]
+    rows = len(views[0])
+    return [[view[part] for view in views] for part in threads.split(rows, CHUNK * rows // views[0].size)]
 
 
 def _descend(w: Array, lr: float, direction: Array, squares: Array, eps: float) -> None:
     """w -= lr · direction / (√squares + eps)."""
     divisor = np.sqrt(squares)
     divisor += eps
-    step = direction / divisor
+    step = np.divide(direction, divisor, out=divisor)
     step *= lr
     w -= step

@@ -30,21 +30,30 @@ def dinov2(net, images):
     return norm(net.norm, x)
 
 
-def detr(net, images, positions):
-    """The boxes of each of the decoder's layers. It is given the sine positions, which we work out at each call."""
-    memory = net.projection(resnet(net.backbone, images)[-1]).flatten(2).transpose(1, 2)
+def encode(net, images, positions):
+    """It is given the sine positions, which we work out at each call."""
+    x = net.projection(resnet(net.backbone, images)[-1]).flatten(2).transpose(1, 2)
     for layer in net.encoder:
-        placed = memory + positions
-        memory = widen(layer, norm(layer.norms[0], memory + attend(layer.self_attention, placed, placed, memory)))
-    keys, x, answers = memory + positions, torch.zeros_like(net.queries)[None], []
+        placed = x + positions
+        x = widen(layer, norm(layer.norms[0], x + attend(layer.self_attention, placed, placed, x)))
+    return x
+
+
+def decode(net, keys, values):
+    """The logits and the boxes of each of the decoder's layers."""
+    x, answers = torch.zeros_like(net.queries).expand(len(keys), -1, -1), []
     for layer in net.decoder:
         placed = x + net.queries
         x = norm(layer.norms[0], x + attend(layer.self_attention, placed, placed, x))
-        x = widen(layer, norm(layer.norms[1], x + attend(layer.cross_attention, x + net.queries, keys, memory)))
+        x = widen(layer, norm(layer.norms[1], x + attend(layer.cross_attention, x + net.queries, keys, values)))
         answers.append(x)
     x, (first, second, third) = norm(net.norm, torch.stack(answers, 1)), net.box_head
-    dense(net.class_head, x)
-    return dense(third, dense(second, dense(first, x).relu_()).relu_()).sigmoid()
+    return [dense(net.class_head, x), dense(third, dense(second, dense(first, x).relu_()).relu_()).sigmoid()]
+
+
+def detr(net, images, positions):
+    memory = encode(net, images, positions)
+    return decode(net, memory + positions, memory)[1]
 
 
 def widen(layer, x):
