@@ -1,87 +1,128 @@
-"""Train with each seed, and score the last checkpoint. Prints one line, so that a log of runs reads as a table.
+"""Train on each dataset as `minidet train DATA` does, score the last checkpoint, and print a Markdown table.
 
-The figures in the docs:   python benchmarks/accuracy.py DATA --minutes 5 --seeds 0 1 2 --split val
-An experiment:             python benchmarks/accuracy.py DATA --epochs 40 --fold 0 --set lr=0.004 >> log &
+    python benchmarks/accuracy.py SUITE                     the six sets in that folder, within the time budget
+    python benchmarks/accuracy.py DATA... --minutes 2.5 --model center
+    python benchmarks/accuracy.py DATA --photos 30          only so many of the training photos
+    python benchmarks/accuracy.py DATA --model dino --epochs 40 --fold 0 --set lr=0.004      an experiment
 
-Experiments use `--fold`, or a split that is never reported, and `--epochs`, which other work cannot sway.
+The budget is 5 minutes with AVX-512, and 10 without. A set is scored on `test` if it has one, and else on `val`.
+Experiments use `--fold`, so that no reported photo is tuned on, and `--epochs`, which other work cannot sway.
+"Large" objects fill over half of their photo. Recall is at the checkpoint's own threshold.
 """
 
 import argparse
 import ast
-import copy
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
+from memory import peak
+from threadpoolctl import threadpool_info
 
+import detection
+from detection import metrics
+from detection.boxes import area
+from detection.data import read_dataset, write_dataset
 from detection.data.loader import Photos
 from detection.models import MODELS, model_named
-from detection.training import RunFolder, Settings, Trainer, checkpoint, read_training_data
-from detection.training.loop import fit
 from detection.training.validation import validate
 
+SUITE = "toy-cars", "bccd", "asl-letters", "vehicles", "aquarium", "hemocytometer"
+AVX512 = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 FOLDS = 3
+COLUMNS = ["Set", "Model", "AP50", "AP", "Seconds", "Peak memory", "Recall of large; other objects"]
 
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data")
-    parser.add_argument("--model", choices=MODELS, default="center")
-    parser.add_argument("--backbone")
-    parser.add_argument("--size", type=int)
-    parser.add_argument("--single-class", action="store_const", const="object")
-    parser.add_argument("--epochs", type=int)
+    parser.add_argument("data", nargs="+", type=Path)
+    parser.add_argument("--model", choices=MODELS)
     parser.add_argument("--minutes", type=float)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--split", default="val", help="the split to score")
-    parser.add_argument(
-        "--fold", type=int, choices=range(FOLDS), help="score this third of the training photos instead"
-    )
+    for name in "epochs", "size", "tile", "photos":
+        parser.add_argument(f"--{name}", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--fold", type=int, choices=range(FOLDS), help="score this third of the training photos")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="change the recipe's attributes")
-    parser.add_argument("--out", help="keep the run folders here")
-    return parser.parse_args()
+    parser.add_argument("--out", type=Path, help="keep the run folders here")
+    options = parser.parse_args()
+    if options.set and not options.model:
+        parser.error("--set needs --model")
+    if not (options.epochs or options.minutes):
+        options.minutes = 5 if AVX512 & {library.get("architecture") for library in threadpool_info()} else 10
+    return options
 
 
-def hold_out(dataset, fold):
-    records = [replace(r, split="val" if i % FOLDS == fold else "train") for i, r in enumerate(dataset.split("train"))]
-    return replace(dataset, records=records)
+def cut_down(data, options, out):
+    """A copy with a fold held out, or with fewer training photos."""
+    dataset = read_dataset(data)
+    train, others = dataset.split("train"), [record for record in dataset.records if record.split != "train"]
+    if options.fold is not None:
+        others = [replace(record, split="val") for record in train[options.fold :: FOLDS]]
+        del train[options.fold :: FOLDS]
+    drawn = np.random.default_rng(options.seed).permutation(len(train))[: options.photos]
+    write_dataset(replace(dataset, records=[train[index] for index in sorted(drawn)] + others), "voc", out)
+    return out
 
 
-def changed_recipe(options):
-    recipe = copy.copy(model_named(options.model).recipes[0])
+def train(data, options, out):
+    """The seconds that it took, and the peak memory of this process."""
     for name, value in (change.split("=") for change in options.set):
+        recipe = model_named(options.model).recipes[0]
         getattr(recipe, name)  # a misspelt name must not pass for an experiment that changed nothing
         setattr(recipe, name, ast.literal_eval(value))
-    return recipe
+    start, names = time.monotonic(), ("model", "minutes", "epochs", "size", "tile", "seed")
+    with redirect_stdout(sys.stderr):
+        detection.train(data, out=out, **{name: getattr(options, name) for name in names})
+    return time.monotonic() - start, peak()
 
 
-def run(options, dataset, seed, out):
-    kind, folder = model_named(options.model), RunFolder(out)
-    model = kind(dataset.classes, options.backbone, options.size or kind.size_for(dataset.split("train")), seed=seed)
-    model.recipes, start = [changed_recipe(options)], time.monotonic()
-    settings = Settings(epochs=options.epochs, minutes=options.minutes, seed=seed)
-    with redirect_stdout(sys.stderr), Trainer(model, dataset, folder, settings) as trainer:
-        fit(trainer)
-    took = f"{trainer.schedule.step} steps in {time.monotonic() - start:.0f} s"
-    scores = validate(checkpoint.load(folder / "last.h5"), Photos(dataset.split(options.split), model.size)).scores
-    by_class = " ".join(f"{row.ap50:.2f}" for row in scores.per_class.values() if row.objects)
-    return scores.ap50, scores.ap, f"seed {seed}: {scores.ap50:.3f} / {scores.ap:.3f} ({by_class}), {took}"
+def recalls(found, records, threshold):
+    missed, objects = np.zeros(2, int), np.zeros(2, int)
+    for boxes, record in zip(found, records):
+        counted = record.boxes[~record.boxes.ignored]
+        for total, some in (missed, metrics.mistakes(boxes, record.boxes, threshold).misses), (objects, counted):
+            total += np.bincount(area(some.xyxy) <= np.prod(record.size) / 2, minlength=2)
+    return "; ".join(f"{1 - lost / count:.2f} of {count}" if count else "none" for lost, count in zip(missed, objects))
 
 
-def main():
-    options = parse_options()
-    dataset = read_training_data(options.data, options.single_class)
-    if options.fold is not None:
-        dataset = hold_out(dataset, options.fold)
-    with tempfile.TemporaryDirectory() as scratch:
-        results = [run(options, dataset, seed, f"{options.out or scratch}/seed{seed}") for seed in options.seeds]
-    *figures, lines = zip(*results)
-    means = [f"{name} {np.mean(v):.3f} ({min(v):.3f} to {max(v):.3f})" for name, v in zip(("AP50", "AP"), figures)]
-    print(" ".join(sys.argv[1:]), *lines, *(means if len(lines) > 1 else []), sep=" | ")
+def measure(data, options, folder):
+    run = folder / data.name
+    if options.photos or options.fold is not None:
+        data = cut_down(data, options, folder / f"{data.name}-photos")
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        seconds, memory = process.submit(train, data, options, run).result()
+    detector, dataset = detection.load(run / "last.h5", "auto"), read_dataset(data)
+    records = dataset.split("test" if "test" in dataset.splits else "val")
+    result = validate(detector, Photos(records, detector.size, propose=detector.propose))
+    model = f"`{detector.name}`, {detector.size} px" + (f", tiles of {detector.tile}" if detector.tile else "")
+    cells = [f"{seconds:.0f}", f"{memory / 1e9:.1f} GB", recalls(result.found, records, detector.threshold)]
+    return result.scores, model, cells
+
+
+def row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main(options, folder):
+    is_suite = all((options.data[0] / name).is_dir() for name in SUITE)
+    row(*COLUMNS)
+    row(*["---"] * len(COLUMNS))
+    figures = []
+    for data in [options.data[0] / name for name in SUITE] if is_suite else options.data:
+        scores, model, cells = measure(data, options, folder)
+        figures.append((scores.ap50, scores.ap))
+        row(f"`{data.name}`", model, f"{scores.ap50:.3f}", f"{scores.ap:.3f}", *cells)
+    if len(figures) > 1:
+        row("Mean", "", *[f"{mean:.3f}" for mean in np.mean(figures, axis=0)], "", "", "")
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        options = parse_options()
+        main(options, options.out or Path(scratch))

@@ -49,6 +49,7 @@ class Detector(Model):
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
+        cls.is_stateless = vars(cls).get("is_stateless", False)  # a parent cannot vouch for it
 
     def __init__(
         self,

@@ -70,6 +70,7 @@ class FrozenFeatures(Recipe):
 
 class Dino(Center):
     default_backbone, default_size, recipes, backbone_options = "dinov2-small", 448, [FrozenFeatures()], {}
+    is_stateless = True
 
     @classmethod
     def size_for(cls, records: list[Record]) -> int:

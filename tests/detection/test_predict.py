@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+import threading
 import tomllib
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from PIL import Image
 from detection.cli.outputs import folder_name
 from detection.data import read_dataset
 from detection.errors import EXTRAS
+from detection.models.center import Center
 from detection.registry import WRITTEN_FORMATS
+from minigrad import parallel
 from tests.detection.painted import FindsColours, painted, write_video
 from tests.detection.running import minidet
 
@@ -197,3 +200,20 @@ def test_label_writes_into_no_folder_in_use_and_goes_on_past_what_is_no_photo(ru
         assert status == 1 and cause in error and not detector.batches
     status, out, err = run("gone.jpg", "a.mp4", "new", "new/a.png", "--to", "voc", "--out", "labels", command="label")
     assert (status, len(err)) == (1, 2) and "only photos" in err[1] and list(boxes_by_photo("labels")) == ["a"]
+
+
+@pytest.mark.usefixtures("tiny_backbones")
+def test_a_detector_that_keeps_state_sees_one_batch_at_a_time(rng):
+    class Remembering(Center):
+        def forward(self, images):
+            threads.add(threading.get_ident())
+            return super().forward(images)
+
+    threads, photos = set(), list(rng.integers(0, 256, (16, 64, 64, 3), np.uint8))
+    ours, theirs = Center(["car"], size=64), Remembering(["car"], size=64)
+    singly = [ours.predict(photo, 0.001).scores for photo in photos]
+    theirs.predict(photos[0])
+    for detector in ours, theirs:
+        for found, expected in zip(detector.predict_each(photos, 0.001), singly, strict=True):
+            np.testing.assert_allclose(found.scores[:3], expected[:3], atol=1e-5)
+    assert threads == {threading.get_ident()} and (ours.cores, theirs.cores) == (parallel.cores(), 1)
