@@ -65,7 +65,10 @@ def find_suspects(detector: Detector, dataset: Dataset) -> list[Suspect]:
     if not any(record.boxes for record in dataset.records):
         return []
     label_of = labels_in(dataset, detector)
-    photos = [look_at(record, detector, label_of) for record in progress(dataset.records, "Predicting")]
+    threshold = max(detector.threshold, 0.05)
+    results = detector.predict_each([record.image for record in dataset.records], FAINT * threshold)
+    found = (Boxes(seen.xyxy, seen.labels, seen.scores / threshold) for seen in results)
+    photos = [evidence(*both, label_of) for both in zip(progress(dataset.records, "Predicting"), found)]
     known = np.isin(range(len(dataset.classes)), list(label_of.values())) | detector.single_class
     suspects = []
     for photo, (class_chances, misfits) in zip(photos, judge_crops(photos, len(dataset.classes), detector.on_gpu)):
@@ -90,10 +93,8 @@ def labels_in(dataset: Dataset, detector: Detector) -> dict[int, int]:
     return label_of
 
 
-def look_at(record: Record, detector: Detector, label_of: dict[int, int]) -> Photo:
-    threshold = max(detector.threshold, 0.05)
-    seen = detector.predict(record.image, FAINT * threshold)
-    found = Boxes(seen.xyxy, seen.labels, seen.scores / threshold)[np.isin(seen.labels, list(label_of))]
+def evidence(record: Record, found: Boxes, label_of: dict[int, int]) -> Photo:
+    found = found[np.isin(found.labels, list(label_of))]
     found = found.replace(labels=[label_of[label] for label in found.labels.tolist()])
     crowds = record.boxes.xyxy[record.boxes.crowd]
     in_a_crowd = intersection(found.xyxy, crowds).max(axis=1, initial=0) > SAME * area(found.xyxy)

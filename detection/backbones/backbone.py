@@ -58,6 +58,10 @@ class Backbone(Layer):
     def deep_channels(self) -> int:
         return self.channels[1]
 
+    def last_layers(self, count: int) -> list[Any]:
+        """Up to so many of the layers that `deep_map` ends with."""
+        return self.stage_layers(4)[-count:]
+
     def freeze_stages(self, count: int) -> None:
         """Keep the first stages, and all batch norm, as they were pretrained.
 

@@ -93,6 +93,9 @@ class DINOv2Small(Backbone):
             fine = fine[:, :, : -(-height // 8), : -(-width // 8)]
         return [fine, maps[1], halve(maps[1])]
 
+    def last_layers(self, count: int) -> list[Any]:
+        return self.blocks[-count:]
+
     def freeze_stages(self, count: int) -> None:
         """All of it. Its features serve as they are, and the learning rates that suit a ResNet would spoil them."""
         self.freeze()

@@ -24,7 +24,7 @@ class Sample(NamedTuple):
     boxes: Boxes
     proposals: Boxes | None = None  # regions that may hold an object, for the detectors that are given them
     features: Any = None  # what the frozen part of a detector made of this very picture, if that was kept
-    focus: Boxes | None = None  # the object that a tile was cut out for, which `random_view` keeps in view
+    focus: Boxes | None = None  # the object that a tile was cut out for, for a crop to keep in view
 
     def moved(self, image: Image.Image, scale: ArrayLike, shift: ArrayLike = (0, 0)) -> Sample:
         """This sample on a new picture, to which its points went by (x, y) → (x, y) · scale + shift."""
@@ -161,7 +161,7 @@ def view_of_object(
     size = _zoomed(sample, rng, longest, zoom)
     corners = np.sort([canvas - size, (0, 0)], axis=0)  # the lowest and the highest that the photo may have
     if sample.boxes and rng.random() < 0.7:
-        low, high = rng.choice(sample.boxes.xyxy).reshape(2, 2) * size / sample.image.size
+        low, high = rng.choice((sample.focus or sample.boxes).xyxy).reshape(2, 2) * size / sample.image.size
         corners = np.clip(np.sort([-low, canvas - high], axis=0), *corners)
     return place(sample, canvas, size, rng.uniform(*corners), whole)
 

@@ -7,7 +7,7 @@ import numpy as np
 import minigrad.functions as F
 from detection.boxes import Boxes
 from detection.models.cells import CellCentres
-from minigrad import Layer, Parameter, Variable, backend
+from minigrad import Layer, Parameter, Variable, as_variable, backend
 
 BINS = 3  # across, and down
 INNER = 0.85  # of a box's sides are pooled, since its rim is mostly background
@@ -34,10 +34,20 @@ class BoxClassifier(Layer):
         logits = sum(F.sum((row @ all_across) * weights, axis=2) for row, weights in zip(rows, down))
         return F.transpose(logits, (0, 2, 1)) + self.b
 
+    def loss(self, maps: Variable, truths: list[Boxes]) -> Variable:
+        """The mean cross-entropy of the true boxes, for when the features change and one fit will not do."""
+        most = max(1, *map(len, truths))
+        corners, wanted = (np.zeros((len(truths), most, width), maps.dtype) for width in (4, len(self.b)))
+        for picture, truth in enumerate(truths):
+            corners[picture, : len(truth)], wanted[picture, range(len(truth)), truth.labels] = truth.xyxy, 1
+        log_chances = F.log_softmax(self(maps, as_variable(backend.beside(corners, maps.data))), axis=-1)
+        return -(log_chances * backend.beside(wanted / max(1, wanted.sum()), maps.data)).sum()
+
     def bin_weights(self, maps: Variable, boxes: Variable) -> tuple[list[Variable], list[Variable]]:
         """For each row of bins, the share (N, 1, rows, A) that each row of cells has in it. Likewise for columns."""
-        centres, corners = CellCentres(self.stride), boxes.transpose(0, 2, 1)[:, :, None]  # (N, 4, 1, A)
-        ys, xs = centres(maps[:, :1, :, :1])[:, 1:], CellCentres(self.stride)(maps[:, :1, :1])[:, :1]
+        corners = boxes.transpose(0, 2, 1)[:, :, None]  # (N, 4, 1, A)
+        ys = CellCentres(self.stride)(maps[:, :1, :, :1].data)[:, 1:]
+        xs = CellCentres(self.stride)(maps[:, :1, :1].data)[:, :1]
         return self.shares(ys, corners[:, 1:2], corners[:, 3:]), self.shares(xs, corners[:, :1], corners[:, 2:3])
 
     def shares(self, cells: Variable, low: Variable, high: Variable) -> list[Variable]:

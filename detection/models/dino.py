@@ -2,7 +2,7 @@
 
 DINOv2 knows what things are, but has one token for 16 px. The first stages of a ResNet know only edges and textures,
 but at stride 8. Neither learns, so each runs once for a picture, and a step trains only the small head on top. The
-head finds the boxes. A linear classifier on DINOv2's features within each box then has the larger say in its class.
+head finds the boxes. A linear classifier on DINOv2's features within each box then helps to name it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ from minigrad import Config, Variable, backend, optimizers
 
 DEEP_WIDTH, FINE_WIDTH = 128, 64  # the head's channels at strides 16 and 8
 DROPPED = 0.1  # of the frozen channels, at each step
-HEAD_SAY = 0.5  # in a box's class, where the classifier's is 1
+CLASSIFIER_SAY = 0.5  # the weight of its logits, where that of the head's is 1
 
 
 class Features(NamedTuple):
@@ -68,8 +68,24 @@ class FrozenFeatures(Recipe):
         return augment.jitter_colour(augment.mosaic(view, rng, side, across), rng, self.colour)
 
 
+class Unfrozen(FrozenFeatures):
+    """DINOv2's last blocks and the classifier learn too, so each picture is new, and costs thirty times as much."""
+
+    name, pictures, lr, keeps_features = "unfrozen", 2000, 1e-3, False
+    blocks, blocks_lr, classifier_lr = 4, 0.04, 0.02  # the two rates are multiples of `lr`
+
+    def optimizer(self, model: Any) -> optimizers.Optimizer:
+        optimizer = super().optimizer(model)
+        model.classifier.freeze(False)
+        optimizer.scale_lr(model.classifier, self.classifier_lr)
+        for layer in model.backbone.last_layers(self.blocks):
+            layer.freeze(False)
+            optimizer.scale_lr(layer, self.blocks_lr)
+        return optimizer
+
+
 class Dino(Center):
-    default_backbone, default_size, recipes, backbone_options = "dinov2-small", 448, [FrozenFeatures()], {}
+    default_backbone, default_size, recipes, backbone_options = "dinov2-small", 448, [FrozenFeatures(), Unfrozen()], {}
     is_stateless = True
 
     @classmethod
@@ -118,11 +134,14 @@ class Dino(Center):
     def candidates(self, outputs: Outputs) -> tuple[Variable, Variable]:  # type: ignore[override]
         """score = the head's best score · √P(class). The root keeps a sure object of doubtful class in view."""
         boxes, scores = super().candidates(outputs.maps)
-        logits = self.classifier(outputs.deep, boxes) + HEAD_SAY * flatten_cells(outputs.maps)[..., 4:]
+        logits = CLASSIFIER_SAY * self.classifier(outputs.deep, boxes) + flatten_cells(outputs.maps)[..., 4:]
         return boxes, F.max(scores, axis=-1, keepdims=True) * F.softmax(logits, axis=-1) ** 0.5
 
     def losses(self, outputs: Outputs, truths: list[Boxes]) -> dict[str, Variable]:  # type: ignore[override]
-        return super().losses(outputs.maps, truths)
+        terms = super().losses(outputs.maps, truths)
+        if self.classifier.W.requires_grad and len(self.classes) > 1:  # else `look_ahead` has fitted it
+            terms["class"] = self.classifier.loss(outputs.deep, [truth[~truth.ignored] for truth in truths])
+        return terms
 
     def load_pretrained(self) -> None:
         super().load_pretrained()

@@ -32,7 +32,7 @@ LOWEST_SCORE = 0.05
 def choose_model(records: list[Record], settings: Settings) -> tuple[str, float]:
     """Its name, and the seconds that the choice took, without those of a download."""
     if settings.backbone or settings.recipe:
-        is_dino = settings.backbone == Dino.default_backbone or settings.recipe == Dino.recipes[0].name
+        is_dino = settings.backbone == Dino.default_backbone or settings.recipe in [each.name for each in Dino.recipes]
         return "dino" if is_dino else "center", 0
     if (settings.minutes or FEWEST_MINUTES) < FEWEST_MINUTES or settings.tile or not _suits_detr(records):
         return "dino", 0

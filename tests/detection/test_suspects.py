@@ -2,6 +2,7 @@
 
 import json
 from copy import deepcopy
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -37,7 +38,7 @@ def true_features(clean, monkeypatch):
 def detector_of(dataset):
     boxes = {record.image: record.boxes.replace(scores=0.9) for record in dataset.records}
     options = {"threshold": 0.5, "single_class": False, "on_gpu": False}
-    return SimpleNamespace(classes=dataset.classes, predict=lambda image, _: boxes[image], **options)
+    return SimpleNamespace(classes=dataset.classes, predict_each=lambda images, _: map(boxes.get, images), **options)
 
 
 def spoilt(clean):
@@ -84,9 +85,7 @@ def test_the_command_lists_and_draws_them(clean, tmp_path, monkeypatch):
     monkeypatch.setattr("detection.cli.commands.read_dataset", lambda _: dataset)
     status, out, _ = minidet("check", "any", "--model", "best.h5", "--json", "--out", tmp_path / "out")
     assert status == 0 and (tmp_path / "out/suspects.jpg").exists()
-    assert {row["kind"]: row["file"] for row in json.loads(out)["suspects"][:3]} == {
-        k: str(v) for k, v in planted.items()
-    }
+    assert {row["kind"]: Path(row["file"]) for row in json.loads(out)["suspects"][:3]} == planted
 
 
 def test_a_crop_beyond_the_photo_has_features_too(clean, monkeypatch):
