@@ -37,7 +37,7 @@ class Settings:
     init: str | Path | None = option("start from these weights; classes carry over by name", metavar="CHECKPOINT")
     resume: str | Path | None = option("go on with a run; --epochs then counts from its start", metavar="RUN")
     mirror: bool | None = option("default: if the objects have no handedness", action=BooleanOptionalAction)
-    recipe: str | None = option("for dino and grid (default: the model's first)", metavar="NAME")
+    recipe: str | None = option("dino and grid have two (default: by model and length)", metavar="NAME")
     tile: int | None = option("a window's side in the photo, or 0 for none (default: by data)", type=int, metavar="PX")
     lr: float | None = option("the peak learning rate (default: by model)", type=float, metavar="R")
 

@@ -155,14 +155,19 @@ def random_view(
 
 
 def view_of_object(
-    sample: Sample, rng: Generator, canvas: tuple[int, int], longest: int, zoom: float, whole: float = 0
+    sample: Sample, rng: Generator, canvas: tuple[int, int], longest: int, zoom: float, whole: float, largest: float
 ) -> Sample:
-    """As `random_view`, but with as little grey as can be, and mostly so that it holds one of the objects whole."""
-    size = _zoomed(sample, rng, longest, zoom)
-    corners = np.sort([canvas - size, (0, 0)], axis=0)  # the lowest and the highest that the photo may have
+    """As `random_view`, but with as little grey as can be, and mostly so that it holds one of the objects.
+
+    The photo is shrunk if that object would be longer than `largest` pixels.
+    """
+    size, held = _zoomed(sample, rng, longest, zoom), None
     if sample.boxes and rng.random() < 0.7:
-        low, high = rng.choice((sample.focus or sample.boxes).xyxy).reshape(2, 2) * size / sample.image.size
-        corners = np.clip(np.sort([-low, canvas - high], axis=0), *corners)
+        held = rng.choice((sample.focus or sample.boxes).xyxy).reshape(2, 2) / sample.image.size  # as shares
+        size /= max(1, ((held[1] - held[0]) * size).max() / largest)
+    corners = np.sort([canvas - size, (0, 0)], axis=0)  # the lowest and the highest that the photo may have
+    if held is not None:
+        corners = np.clip(np.sort([-held[0] * size, canvas - held[1] * size], axis=0), *corners)
     return place(sample, canvas, size, rng.uniform(*corners), whole)
 
 

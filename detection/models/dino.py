@@ -45,6 +45,7 @@ class FrozenFeatures(Recipe):
     keeps_features, starts_whole, showings, features_share = True, False, 12, 0.55
     crop, largest = 0.9, 352  # a view's side, as a share of the model's size, and at most
     zoom, colour, mosaic, whole = 1.3, 0.2, 0.5, 0.6
+    overhang = 1.2  # times a view's side: a longer object is shrunk, or it would always be cut and never taught
     easy_side, grows = 32, True
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
@@ -59,9 +60,8 @@ class FrozenFeatures(Recipe):
         waiting, side = [photo := draw()], min(self.largest, max(64, round(size * self.crop / 32) * 32))
 
         def view(canvas: tuple[int, int]) -> Sample:
-            return augment.view_of_object(
-                waiting.pop() if waiting else draw(), rng, canvas, size, self.zoom, self.whole
-            )
+            source = waiting.pop() if waiting else draw()
+            return augment.view_of_object(source, rng, canvas, size, self.zoom, self.whole, self.overhang * side)
 
         usual = np.sqrt(np.median(area(photo.boxes.xyxy))) * size / max(photo.image.size) if photo.boxes else side
         across = int(np.clip(side / (1.7 * usual), 1, 3)) if rng.random() < self.mosaic else 1
@@ -69,10 +69,17 @@ class FrozenFeatures(Recipe):
 
 
 class Unfrozen(FrozenFeatures):
-    """DINOv2's last blocks and the classifier learn too, so each picture is new, and costs thirty times as much."""
+    """For a long run. It starts as the other. Then DINOv2's last blocks and the classifier learn too."""
 
-    name, pictures, lr, keeps_features = "unfrozen", 2000, 1e-3, False
-    blocks, blocks_lr, classifier_lr = 4, 0.04, 0.02  # the two rates are multiples of `lr`
+    name, default_from = "unfrozen", 3
+    kept_until, features_share, showings = 0.12, 0.12, 60
+    blocks, blocks_lr, classifier_lr = 4, 0.04, 0.02  # the two rates are multiples of the head's
+    later_lr = 1 / 3  # the second peak
+
+    def lr_factor(self, step: int, progress: float) -> float:
+        if progress < self.kept_until:
+            return super().lr_factor(step, progress / self.kept_until)
+        return self.later_lr * super().lr_factor(step, (progress - self.kept_until) / (1 - self.kept_until))
 
     def optimizer(self, model: Any) -> optimizers.Optimizer:
         optimizer = super().optimizer(model)
@@ -139,8 +146,8 @@ class Dino(Center):
 
     def losses(self, outputs: Outputs, truths: list[Boxes]) -> dict[str, Variable]:  # type: ignore[override]
         terms = super().losses(outputs.maps, truths)
-        if self.classifier.W.requires_grad and len(self.classes) > 1:  # else `look_ahead` has fitted it
-            terms["class"] = self.classifier.loss(outputs.deep, [truth[~truth.ignored] for truth in truths])
+        if outputs.deep.requires_grad:  # the features change, so the classifier must follow them
+            terms["score"] += self.classifier.loss(outputs.deep, [truth[~truth.ignored] for truth in truths])
         return terms
 
     def load_pretrained(self) -> None:

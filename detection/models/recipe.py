@@ -22,12 +22,14 @@ class Recipe:
     mirrors: bool | None = None  # None leaves it to the photos. True mirrors them unasked if there is one class
     easy_side = 24  # pixels: an object whose shorter side has so many is easy to see. Tiles are chosen by it
     grows = False  # whether a longer run, or one on a GPU, takes larger pictures
+    default_from = math.inf  # the effort from which it replaces the first recipe; see training/planning.py
     fills_batches = True  # else an epoch's last batch may be smaller
     keeps_features = False  # whether all that the model's `encode_images` runs is frozen; see training/views.py
     # If it keeps them:
     starts_whole = True  # whether the first view of each photo is as it would be predicted on
     features_share = 0.5  # of what is left of a timed run, that goes to computing them
-    showings = 3  # of each view, in a run of epochs
+    showings = 3  # the pictures that a run of epochs shows, for each view that it makes
+    kept_until = 1.0  # the share of the run after which new pictures go through all layers, which may then learn
     optimizer: Callable[[Any], optimizers.Optimizer]  # gets a new model ready to train, and makes its optimiser
 
     def sample(self, draw: Draw, rng: Generator, size: int) -> Sample:

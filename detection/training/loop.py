@@ -9,7 +9,7 @@ from detection.models.detector import chosen_device
 from detection.settings import Settings
 from detection.training import checkpoint
 from detection.training.choosing import choose_model
-from detection.training.planning import size_for_run
+from detection.training.planning import recipe_for_run, size_for_run
 from detection.training.progress import quoted
 from detection.training.reading import named, read_training_data
 from detection.training.resume import settings_to_resume
@@ -79,7 +79,8 @@ def set_up(settings: Settings, team: Team) -> Trainer:
     size = size_for_run(kind, as_windows(records, tile), settings) if settings.size is None else settings.size
     model = kind(dataset.classes, settings.backbone, size, pretrained=not has_weights, seed=settings.seed or 0)
     model.to_device(settings.device)
-    return Trainer(model, dataset, folder, replace(settings, tile=tile), team, reading + choosing)
+    settings = replace(settings, tile=tile, recipe=settings.recipe or recipe_for_run(kind, settings))
+    return Trainer(model, dataset, folder, settings, team, reading + choosing)
 
 
 def _like(earlier: Detector, settings: Settings) -> Settings:

@@ -1,4 +1,4 @@
-"""What a run's time buys: the size of its pictures and, on kept features, how many views of which photos."""
+"""What a run's time buys: its recipe, the size of its pictures and, on kept features, how many views of which photos."""
 
 import math
 from collections import Counter
@@ -20,15 +20,24 @@ USUAL_MINUTES, SMALLEST, LARGEST = (5, 10), 256, 896  # on two cores; and the si
 BACKGROUND_TURN = 4  # photos without objects come this much less often than those of a class
 
 
+def effort(settings: Settings) -> float:
+    """How much work a run can do, where a usual one on a CPU does 1."""
+    minutes = settings.minutes or USUAL_MINUTES[0]
+    return minutes / float(np.clip(minutes, *USUAL_MINUTES)) * (GPU_EFFORT if settings.device == "gpu" else 1)
+
+
+def recipe_for_run(kind: type[Detector], settings: Settings) -> str:
+    first, *others = kind.recipes
+    return next((recipe for recipe in others if effort(settings) >= recipe.default_from), first).name
+
+
 def size_for_run(kind: type[Detector], records: list[Record], settings: Settings) -> int:
-    """The size that suits the photos. If the recipe `grows`, half of any change in time goes into the pixels."""
-    size, minutes = kind.size_for(records), settings.minutes
+    """The size that suits the photos. If the recipe `grows`, the number of pixels goes with the root of the effort."""
+    size = kind.size_for(records)
     if not kind.recipes[0].grows:
         return size
-    effort = GPU_EFFORT if settings.device == "gpu" else 1
-    effort *= minutes / np.clip(minutes, *USUAL_MINUTES) if minutes else 1
-    photo = np.median([max(record.size) for record in records])
-    return 32 * round(np.clip(size * effort**0.25, min(size, SMALLEST), np.clip(photo, size, LARGEST)) / 32)
+    wanted, photo = size * effort(settings) ** 0.25, np.median([max(record.size) for record in records])
+    return 32 * round(np.clip(wanted, min(size, SMALLEST), np.clip(photo, size, LARGEST)) / 32)
 
 
 def training_views(

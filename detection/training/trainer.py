@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Generator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from copy import replace
 from functools import partial
 from typing import Any, Self
@@ -74,6 +74,7 @@ class Trainer:
         self.state = state.State(self.schedule, {s: state.fingerprint(dataset.split(s)) for s in ("train", "val")})
         self.optimizer = recipe.optimizer(model)  # before any weights are loaded, since it may change the new ones
         self.peak_lr, self.recent = settings.lr or self.optimizer.lr, deque[float](maxlen=20)  # the latest losses
+        self.views: Views | None = None  # with their kept features
         self.leads, self.stopping = self.team.rank == 0, False
         self.scoring_is_due = self.saving_is_due = False
         model.single_class = dataset.single_class
@@ -91,7 +92,7 @@ class Trainer:
             self.begin()
             self.batches = self.make_batches()
             self.signals = held.enter_context(held_signals())
-            held.enter_context(closing(self.batches))
+            held.callback(lambda: self.batches.close())
             self.bar = held.enter_context(ProgressBar(self.schedule.progress))
             self.held = held.pop_all()
         return self
@@ -113,6 +114,10 @@ class Trainer:
 
     def next_batch(self) -> tuple[Any, list[Boxes]]:
         """The model's inputs, which for most are images (N, 3, H, W), and their true boxes."""
+        if self.views and self.schedule.progress >= self.recipe.kept_until:
+            self.batches.close()
+            self.views = None
+            self.batches = self.make_batches()
         self.samples, step, progress = next(self.batches), self.schedule.step, self.schedule.progress
         if step == 0 and self.leads:
             with self.folder.writing("augmented.png") as path:
@@ -252,13 +257,14 @@ class Trainer:
     def prepare(self) -> float:
         """Plan the scoring, and compute the features that are kept. Returns the seconds that the run's end needs."""
         schedule, state, store, start = self.schedule, self.state, None, self.schedule.elapsed()
-        if self.recipe.keeps_features and schedule.progress < 1:
+        if self.recipe.keeps_features and schedule.progress < self.recipe.kept_until:
             store = Store(self.folder.path, memory_room(), self.model.on_gpu, self.team.size)
         if schedule.epochs:
             state.views = state.scored = 0
         if is_again := bool(store and state.views):
             say("Computing the features again, which is not counted in the run's minutes")
-        scoring = self.scorer.plan(schedule, self.batch, store, state.scored)  # on every rank: it draws the weights
+        lasting = store if self.recipe.kept_until >= 1 else None  # else the features to score on would go stale
+        scoring = self.scorer.plan(schedule, self.batch, lasting, state.scored)  # on every rank: it draws the weights
         if self.leads:
             self.scorer.recall_best()
         saving = sum(param.size for param in self.model.params() if param.data is not None) / WEIGHTS_A_SECOND

@@ -101,7 +101,9 @@ def test_the_first_few_photos_show_the_rare_classes():
 def test_features_take_half_the_room_and_keep_their_layout_and_what_float16_cannot_hold(tmp_path, memory):
     maps = np.random.default_rng(0).standard_normal((9, 7, 1, 40), np.float32).transpose(2, 3, 0, 1)
     parts = [maps, maps * 1e6, np.float32([[4001, 3001]])]
-    model = SimpleNamespace(size=64, as_batch=list, encode_images=lambda _: (*map(Variable, parts), None))
+    model = SimpleNamespace(
+        size=64, is_stateless=False, as_batch=list, encode_images=lambda _: (*map(Variable, parts), None)
+    )
     made = views.Views(
         [None], model, lambda _: Sample(Image.new("RGB", (9, 9)), Boxes()), store.Store(tmp_path, memory)
     )

@@ -41,9 +41,10 @@ def losses_of(run):
 def test_train_and_predict(model, scenes, tmp_path):
     detector = detection.train(scenes, model, epochs=2, size=64, device="gpu", out=tmp_path / "run")
     assert all(on_gpu(param.data) and param.dtype == np.float32 for param in detector.params())
-    assert json.loads((tmp_path / "run" / "config.json").read_text(encoding="utf-8"))["device"] == "gpu"
+    config = json.loads((tmp_path / "run" / "config.json").read_text(encoding="utf-8"))
+    assert config["device"] == "gpu" and (config["recipe"] == "unfrozen") == (model == "dino")
     losses = losses_of(tmp_path / "run")
-    detection.train(scenes, model, epochs=2, size=64, device="cpu", out=tmp_path / "twin")
+    detection.train(scenes, model, epochs=2, size=64, device="cpu", out=tmp_path / "twin", recipe=config["recipe"])
     assert len(losses) == 2 and losses == pytest.approx(losses_of(tmp_path / "twin"), rel=0.05)
 
     photo = read_dataset(scenes).split("val")[0].image

@@ -4,16 +4,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from detection.boxes import Boxes
+from detection.data.augment import Sample
 from detection.data.records import Record
 from detection.models import box_classifier
 from detection.models.box_classifier import BINS, INNER, BoxClassifier, discriminant
 from detection.models.center import Center
-from detection.models.dino import Dino
+from detection.models.dino import Dino, Unfrozen
 from detection.settings import Settings
-from detection.training.planning import size_for_run
-from minigrad import Variable
+from detection.training.planning import recipe_for_run, size_for_run
+from minigrad import Variable, gradcheck
+from tests.detection.conftest import Tiny
+from tests.detection.running import differences, minidet
+from tests.detection.test_runs import SMALL, ctrl_c, during_step, no_pictures  # noqa: F401
 
 BOXES = Boxes([[8, 4, 68, 64], [30, 20, 90, 50]])
 
@@ -72,3 +77,48 @@ def test_more_time_takes_larger_pictures_up_to_the_photos_own_size(photo):
     assert sizes == {300: [256, 288, 288, 288], 640: [288, 448, 448, 640], 4000: [288, 448, 448, 704]}[photo]
     assert (size_for_run(Dino, records, Settings(device="gpu")) > sizes[1]) == (photo > 300)
     assert size_for_run(Center, records, Settings(minutes=60)) == Center.size_for(records)
+
+
+def test_an_object_that_fills_a_large_picture_is_taught(rng):
+    photo = Sample(Image.new("RGB", (400, 400)), Boxes([[10, 10, 390, 390]]))
+    views = [Dino.recipes[0].sample(lambda: photo, rng, 640) for _ in range(20)]
+    assert sum((~view.boxes.ignored).sum() for view in views) >= 10
+
+
+def test_a_long_run_or_a_gpu_unfreezes():
+    runs = [Settings(), Settings(minutes=10), Settings(minutes=30), Settings(device="gpu")]
+    assert [recipe_for_run(Dino, settings) for settings in runs] == ["frozen", "frozen", "unfrozen", "unfrozen"]
+    assert recipe_for_run(Center, Settings(minutes=600)) == "center"
+
+
+def test_the_classifiers_loss_is_the_mean_over_the_true_boxes(rng):
+    classifier, maps = BoxClassifier(3, 2, stride=16), rng.standard_normal((3, 3, 4, 6))
+    classifier.W.assign(rng.standard_normal(classifier.W.shape))
+    truths = [BOXES.replace(labels=[1, 0]), Boxes(), BOXES[:1]]
+    logits = [classifier(Variable(maps[i : i + 1]), Variable(truths[i].xyxy[None])).data[0] for i in (0, 2)]
+    logits = np.concatenate(logits)
+    expected = np.mean(np.logaddexp(*logits.T) - logits[range(3), [1, 0, 0]])
+    assert float(classifier.loss(Variable(maps), truths)) == pytest.approx(expected)
+    gradcheck(lambda x: classifier.loss(x, truths), maps)
+
+
+@pytest.mark.usefixtures("tiny_backbones")
+def test_the_last_layers_learn_only_after_the_views_and_a_run_resumes_in_either_part(scenes, tmp_path, monkeypatch):
+    def look(trainer):
+        layers = trainer.model.backbone.convs[2:4]
+        seen.append((trainer.views is None, *[layer.conv.W.data.tobytes() for layer in layers]))
+
+    monkeypatch.setattr(Tiny, "last_layers", lambda self, _: self.convs[3:4])
+    monkeypatch.setattr(Unfrozen, "kept_until", 0.5)
+    options, seen = ["train", scenes, *SMALL, "--model=dino", "--recipe=unfrozen", "--epochs=2", "--out"], []
+    with during_step(None, look):
+        assert minidet(*options, tmp_path / "whole")[0] == 0
+    has_left, earlier, last = zip(*seen)
+    assert has_left == (False,) * 3 + (True,) * 3 and len(set(earlier)) == 1
+    assert len(set(last[:4])) == 1 and len(set(last[3:])) == 3
+    with during_step(2, ctrl_c):
+        assert minidet(*options, tmp_path / "run")[0] == 130
+    with during_step(4, ctrl_c):
+        assert minidet("train", "--resume", tmp_path / "run")[0] == 130
+    assert minidet("train", "--resume", tmp_path / "run")[0] == 0
+    assert differences(tmp_path / "run", tmp_path / "whole") == []
