@@ -46,7 +46,7 @@ def frames_of(source: Sources, by_number: bool = False) -> Iterator[Frame]:
 
 def _read_if_photo(source: Sources) -> Sources:
     is_photo = isinstance(source, str | os.PathLike) and is_image(Path(source)) and not is_folder(source)
-    return photo_frame(source) if is_photo else source  # type: ignore[arg-type]
+    return photo_frame(source) if is_photo else source
 
 
 def one_photo(source: ImageSource) -> Frame:

@@ -1,4 +1,4 @@
-"""What a run's time buys: its recipe, the size of its pictures and, on kept features, how many views of which photos."""
+"""What a run's time buys: its recipe, its size and, on kept features, how many views of which photos."""
 
 import math
 from collections import Counter

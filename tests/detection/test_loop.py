@@ -31,7 +31,8 @@ def test_the_page_runs(scenes, tmp_path, monkeypatch):
     )
     monkeypatch.setattr("detection.suspects.describer", lambda _: lambda record, xyxy: rng.random((len(xyxy), 8)))
     for line in "".join(snippets(PAGE, "")).splitlines():
-        status, out, err = minidet(*shlex.split(line)[1:])
+        unsure = ["--conf=0.002"] * line.startswith("minidet label")  # one epoch leaves a model unsure of everything
+        status, out, err = minidet(*shlex.split(line)[1:], *unsure)
         assert status == 0, (line, out, err)
     exec(snippets(PAGE, "python")[0], {})
     assert len(list(Path("more").rglob("*.jpg"))) == 5 and Path("runs/check/suspects.jpg").exists()
