@@ -77,7 +77,7 @@ def _in_chunks(arrays: Arrays) -> list[Arrays]:
     if all(view.flags.c_contiguous for view in views):
         views = [view.ravel() for view in views]
     rows = len(views[0])
-    return [[view[part] for view in views] for part in threads.split(rows, CHUNK * rows // views[0].size)]
+    return [[view[part] for view in views] for part in threads.split(rows, CHUNK * rows // max(1, views[0].size))]
 
 
 def _descend(w: Array, lr: float, direction: Array, squares: Array, eps: float) -> None:

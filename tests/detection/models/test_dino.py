@@ -18,7 +18,7 @@ from detection.training.planning import recipe_for_run, size_for_run
 from minigrad import Variable, gradcheck
 from tests.detection.conftest import Tiny
 from tests.detection.running import differences, minidet
-from tests.detection.test_runs import SMALL, ctrl_c, during_step, no_pictures  # noqa: F401
+from tests.detection.test_runs import SMALL, ctrl_c, during_step, heeds_ctrl_c, no_pictures  # noqa: F401
 
 BOXES = Boxes([[8, 4, 68, 64], [30, 20, 90, 50]])
 
