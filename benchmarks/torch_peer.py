@@ -115,7 +115,7 @@ def grid_loss(y, target, objectness_weight):
 
 
 def center_loss(y, counted, centres, positives, stride, longest, box_weight, score_weight):
-    image, cell, truth, label, share, boost = positives
+    image, cell, truth, label, share, boost, fade = positives
     cells = y.flatten(2).transpose(1, 2)
     distances = (cells[image, cell, :4].clamp(max=longest).exp() - 1) * stride
     low, high, true_low, true_high = centres - distances[:, :2], centres + distances[:, 2:], truth[:, :2], truth[:, 2:]
@@ -124,7 +124,7 @@ def center_loss(y, counted, centres, positives, stride, longest, box_weight, sco
     union = area(low, high) + area(true_low, true_high) - shared + 1e-6
     iou, logits = shared / union, cells[..., 4:]
     target, weight = torch.zeros_like(logits), counted * torch.ones_like(logits)
-    target[image, cell, label], weight[image, cell, label] = iou.detach(), boost
+    target[image, cell, label], weight[image, cell, label] = iou.detach() * fade, boost
     box = ((1 - iou + (hull - union) / hull) * share).sum()
     return box_weight * box + score_weight * len(y) * focal_loss(logits, target, weight)
 

@@ -26,6 +26,7 @@ from minigrad import Variable, backend, fuse, optimizers
 STRIDE = 8
 WIDTH = 64  # channels after the backbone
 CELLS_AN_OBJECT = 9
+LEAST_BOOST = 0.4  # so that the many cells of a large object are not drowned by the background
 PRIOR = 0.01  # the score that every cell starts with; nearly all are background
 MAX_LOG_DISTANCE = 6.0  # e⁶ strides is 3,200 pixels
 BOX_WEIGHT = 2.0
@@ -59,6 +60,7 @@ class Center(Detector):
     recipes: Sequence[Recipe] = [CenterRecipe()]
     is_stateless, onnx_rules = True, {"CellCentres": CellCentres.to_onnx}
     default_size, stretches = 320, False  # a photo keeps its shape, with its longer side at this size
+    core = 0.0  # see `assign`
     backbone_options = {"short": True}  # without its last block
 
     @classmethod
@@ -87,7 +89,7 @@ class Center(Detector):
     def losses(self, outputs: Variable, truths: list[Boxes]) -> dict[str, Variable]:
         """Each object counts the same, whatever its size and however badly it is found so far."""
         cells, centres = flatten_cells(outputs), cell_centres(outputs.shape[2:], STRIDE)
-        assigned = assign_batch(truths, centres)  # with NumPy; `positives` is the same on the outputs' device
+        assigned = assign_batch(truths, centres, self.core)  # with NumPy; `positives` is on the outputs' device
         positives = Positives(*[backend.beside(column, outputs.data) for column in assigned])
         objects = max(1, sum(int((~truth.ignored).sum()) for truth in truths))
 
@@ -101,7 +103,7 @@ class Center(Detector):
         logits, answers = cells[..., 4:], (positives.image, positives.cell, positives.label)
         target = backend.array_module(outputs.data).zeros(logits.shape, logits.dtype)
         weight = backend.beside(counted_cells(truths, outputs.shape[2:]), outputs.data) + target  # for each class
-        target[answers], weight[answers] = iou.data, positives.boost
+        target[answers], weight[answers] = iou.data * positives.fade, positives.boost
         # The focal loss is cross-entropy, in which cells that are nearly right already count for little.
         score = F.sigmoid_focal_loss(logits, target, weight=weight) * len(logits)  # the batch's sum, not its mean
         return {"box": BOX_WEIGHT * box / objects, "score": score / (objects * CELLS_AN_OBJECT * USUAL_IOU)}
@@ -142,27 +144,34 @@ class Positives(NamedTuple):
     label: np.ndarray
     share: np.ndarray  # of the object's box loss; its cells' shares add up to 1
     boost: np.ndarray  # of the score loss, for an object with fewer cells than others
+    fade: np.ndarray  # of the score's target: 1 for the nearest cells, so that one of those is the best
 
 
-def assign_batch(truths: list[Boxes], centres: np.ndarray) -> Positives:
-    each = [assign(truth[~truth.ignored], centres, image) for image, truth in enumerate(truths)]
+def assign_batch(truths: list[Boxes], centres: np.ndarray, core: float = 0) -> Positives:
+    each = [assign(truth[~truth.ignored], centres, image, core) for image, truth in enumerate(truths)]
     return Positives(*map(np.concatenate, zip(*each)))
 
 
-def assign(truth: Boxes, centres: np.ndarray, image: int = 0) -> Positives:
-    """Give each object the cells inside it that are nearest its centre. One that two want goes to the nearer."""
+def assign(truth: Boxes, centres: np.ndarray, image: int = 0, core: float = 0) -> Positives:
+    """Give each object the cells inside it that are nearest its centre. One that two want goes to the nearer.
+
+    A large one gets all within the share `core` of the way to its edge. They look alike, so if only a few of them were
+    taught as the object and the rest as background, none would get a high score.
+    """
     middle, size = np.split(xyxy_to_cxcywh(truth.xyxy).astype(np.float32), 2, axis=1)
     half = np.maximum(size / 2, STRIDE / 2 + 0.01)  # so that the thinnest box still holds a row of cells
     dx, dy = ((centres[:, axis] - middle[:, axis, None]) / half[:, axis, None] for axis in (0, 1))  # (objects, cells)
     nearness = np.exp(-2 * np.minimum(dx * dx + dy * dy, 2)) * ((abs(dx) < 1) & (abs(dy) < 1))
     cutoff = np.partition(nearness, -CELLS_AN_OBJECT, axis=1)[:, -CELLS_AN_OBJECT, None]
-    nearness *= nearness >= cutoff  # only each object's nearest cells are left
+    nearness *= nearness >= np.minimum(cutoff, np.exp(-2 * core**2))  # only each object's nearest cells are left
     cell = np.flatnonzero(nearness.any(axis=0))
     owner = nearness[:, cell].argmax(axis=0) if len(cell) else cell
     for left_out in np.setdiff1d(np.arange(len(truth)), owner):  # it shares its centre with a larger object
         spare = nearness[left_out, cell] * (np.bincount(owner)[owner] > 1)  # cells whose owner has others
         if spare.any():
             owner[spare.argmax()] = left_out
-    near = nearness[owner, cell]  # below, `bincount` sums and counts over each owner's cells
-    share, boost = near / np.bincount(owner, near)[owner], CELLS_AN_OBJECT / np.bincount(owner)[owner]
-    return Positives(np.full_like(cell, image), cell, truth.xyxy[owner], truth.labels[owner], share, boost)
+    near = nearness[owner, cell]
+    fade = (near / np.maximum(near, cutoff[owner, 0])) ** 2
+    share = near * fade / np.bincount(owner, near * fade)[owner]  # `bincount` sums, or counts, over each owner's cells
+    boost = np.maximum(CELLS_AN_OBJECT / np.bincount(owner)[owner], LEAST_BOOST)
+    return Positives(np.full_like(cell, image), cell, truth.xyxy[owner], truth.labels[owner], share, boost, fade)

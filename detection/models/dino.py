@@ -93,7 +93,7 @@ class Unfrozen(FrozenFeatures):
 
 class Dino(Center):
     default_backbone, default_size, recipes, backbone_options = "dinov2-small", 448, [FrozenFeatures(), Unfrozen()], {}
-    is_stateless = True
+    is_stateless, core = True, 0.5
 
     @classmethod
     def size_for(cls, records: list[Record]) -> int:

@@ -33,6 +33,15 @@ def test_two_objects_with_one_centre_both_get_cells():
     assert set(positives.label.tolist()) == {0, 1}
 
 
+def test_a_core_adds_cells_to_large_objects_only_and_their_targets_fade():
+    few, many = assign(AWKWARD, CENTRES), assign(AWKWARD, CENTRES, core=0.5)
+    assert (few.fade == 1).all() and set(few.cell) < set(many.cell)
+    added = ~np.isin(many.cell, few.cell)
+    assert (many.box[added] == AWKWARD.xyxy[0]).all() and (many.fade[added] < 1).all()
+    assert np.hypot(*((CENTRES[many.cell[added]] - [60, 55]) / [50, 45]).T).max() <= 0.5
+    assert many.share.sum() == pytest.approx(len(AWKWARD))
+
+
 def test_iou_and_giou(rng):
     a, b = (np.sort(rng.uniform(0, 50, (20, 2, 2)), axis=1).reshape(-1, 4) for _ in range(2))
     np.testing.assert_allclose(iou_and_giou(Variable(a), b)[0].data, np.diag(iou(a, b)), atol=1e-6)
