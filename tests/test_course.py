@@ -14,7 +14,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from detection.boxes import intersection
 from minigrad import pretrained
+from tests.detection.conftest import tiny_backbones  # noqa: F401
 from tests.helpers import snippets
 
 ROOT = Path(__file__).parent.parent
@@ -142,3 +144,68 @@ def test_with_a_gpu_the_losses_are_the_same_through_another_kernel(run):
     lesson = run("11_gpu")
     assert lesson.losses["gpu"] == pytest.approx(lesson.losses["cpu"], rel=1e-3)
     assert "convolution by minigrad.kernels.cuda.winograd" in lesson.printed
+
+
+def test_the_gradient_vanishes_then_explodes_and_skips_tame_it(run):
+    lesson = run("12_depth")
+    plain, normed, skipping = lesson.growth.values()
+    assert plain < 1e-5 and normed > 50 * skipping > 50
+    assert lesson.accuracy["plain"] < 0.5 and lesson.accuracy["batch norm and skips"] > 0.9
+
+
+def test_giou_leads_a_box_to_its_car(run):
+    assert run("13_three_mends").reached == pytest.approx({"IoU": 0, "GIoU": 1}, abs=0.02)
+
+
+@pytest.mark.slow
+def test_the_pyramid_beats_each_of_its_maps(run):
+    assert list(run("13_three_mends", quick=False).overlap.values()) == pytest.approx([0.47, 0.58, 0.7], abs=0.04)
+
+
+def test_each_output_that_answers_for_a_car_lies_on_it(run):
+    lesson = run("14_assignment")
+    for _, xyxy, cars in lesson.answers.values():
+        assert (np.diag(intersection(xyxy, lesson.truth.xyxy[cars])) > 0).all()
+
+
+def test_attention_finds_a_far_patch_of_the_same_colour(run):
+    lesson = run("15_attention")
+    rows, columns = np.indices((28, 28))
+    assert lesson.looks[np.hypot(rows - lesson.row, columns - lesson.column) > 10].sum() > 0.2
+
+
+def test_a_transformer_has_a_token_for_16_pixels(run):
+    lesson = run("16_transformer")
+    assert lesson.features["DINOv2"].shape == (lesson.count, lesson.side // 16, lesson.side // 16, 768)
+
+
+@pytest.mark.slow
+def test_a_linear_layer_does_best_on_dinov2(run):
+    dino, resnet, colours = (shares[-1] for shares in run("16_transformer", quick=False).accuracy.values())
+    assert dino > 0.9 > resnet > 0.7 > colours
+
+
+@pytest.mark.usefixtures("tiny_backbones")
+def test_the_decoder_by_hand_is_detrs(run):
+    lesson = run("17_detr")
+    assert lesson.looks.sum(axis=1) == pytest.approx(1, abs=1e-5)
+    logits = lesson.model.class_head(lesson.model.norm(lesson.x))
+    assert logits.data[0] == pytest.approx(lesson.outputs[0].logits.data[0, -1], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_queries_keep_to_their_places_and_stop_repeating_each_other(run):
+    lesson = run("17_detr", quick=False)
+    assert lesson.own < 0.6 * lesson.overall and lesson.repeats[-1] < lesson.repeats[0] / 2
+
+
+def test_the_classifier_changes_the_default_detectors_scores(run):
+    found = run("18_default").found
+    assert not np.array_equal(found["both"][0].scores, found["both, and a classifier"][0].scores)
+
+
+@pytest.mark.slow
+def test_the_head_finds_and_the_classifier_names(run):
+    lesson = run("18_default", quick=False)
+    *heads, whole = (scores.ap50 for scores in lesson.scores.values())
+    assert whole > 0.9 and whole > max(heads) + 0.1 and lesson.finding["both"] > 0.9

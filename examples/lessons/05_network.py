@@ -1,7 +1,7 @@
 """Lesson 5: a small network and its optimisers. Tell three spiral arms apart."""
 
 import numpy as np
-from lesson import Lesson
+from lesson import Lesson, spirals
 
 import minigrad.functions as F
 import minigrad.layers as L
@@ -9,13 +9,6 @@ from minigrad import DataLoader, Model, no_grad, optimizers, summary
 
 lesson = Lesson(__doc__)
 rng = np.random.default_rng(0)
-
-
-def spirals(count):
-    """Points (count, 2), and the arm that each lies on."""
-    arms, radius = rng.integers(3, size=count), rng.uniform(0.1, 1, count)
-    angle = 2 * np.pi * arms / 3 + 5 * radius + rng.normal(0, 0.25, count)
-    return np.float32([radius * np.cos(angle), radius * np.sin(angle)]).T, arms
 
 
 class Net(Model):
@@ -49,8 +42,8 @@ def classify(model, x):
         return model(x).data.argmax(axis=1)
 
 
-points, arms = spirals(300)
-new_points, new_arms = spirals(1000)  # never trained on
+points, arms = spirals(300, rng)
+new_points, new_arms = spirals(1000, rng)  # never trained on
 curves, regions = lesson.panels(2)
 accuracy = {}
 for optimizer in optimizers.SGD(0.05), optimizers.MomentumSGD(0.05), optimizers.AdaGrad(0.05), optimizers.Adam(0.01):

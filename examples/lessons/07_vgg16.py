@@ -1,7 +1,7 @@
 """Lesson 7: pretrained VGG16, and what it sees. With no more training, its late stages tell cars from the rest."""
 
 import numpy as np
-from lesson import Lesson, show
+from lesson import Lesson, inside, show
 
 from detection.data.scenes import draw_scene
 from minigrad import no_grad
@@ -13,13 +13,6 @@ rng = np.random.default_rng(0)
 half, side = (1, 128) if lesson.quick else (4, 448)  # half of the scenes are examples, and half are the test
 scenes = [draw_scene(rng, (side, side), cars=(3, 4)) for _ in range(2 * half)]
 
-
-def on_a_car(boxes, cells):
-    """A mask (cells, cells): whether each cell's centre is inside a box."""
-    y, x = (np.indices((cells, cells)) + 0.5) * side / cells
-    return np.any([(x0 < x) & (x < x1) & (y0 < y) & (y < y1) for x0, y0, x1, y1 in boxes.xyxy], axis=0)
-
-
 panels = lesson.panels(3, 2, size=(2.2, 2.4)).ravel()
 show(panels[0], scenes[half][0], "a new scene")
 x, precision = np.stack([VGG16.preprocess(picture, size=None) for picture, _ in scenes]), {}
@@ -29,7 +22,7 @@ for stage in range(1, 6):
         x = np.concatenate([model.stage(stage, one[None]).data for one in x])  # one by one, to save memory
     vectors = x.transpose(0, 2, 3, 1)  # (N, H, W, C)
     vectors = vectors / (np.linalg.norm(vectors, axis=3, keepdims=True) + 1e-12)  # the mix counts, not the strength
-    cars = np.stack([on_a_car(boxes, x.shape[2]) for _, boxes in scenes])
+    cars = np.stack([inside(boxes, side, x.shape[2]) for _, boxes in scenes])
 
     # 2. In the first half of the scenes: how does the mean cell on a car differ from the mean cell elsewhere?
     known, known_cars = vectors[:half], cars[:half]

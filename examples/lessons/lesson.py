@@ -1,4 +1,4 @@
-"""What the lessons share: two options, and a way to save a picture."""
+"""What the lessons share: two options, a way to draw and save a picture, and some data."""
 
 import argparse
 import io
@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from PIL import Image
 
 
@@ -37,3 +39,21 @@ def show(axes: Any, image: Any, title: str, **options: Any) -> None:
     axes.imshow(image, interpolation="nearest", **options)
     axes.set_title(title, fontsize=10)
     axes.set_axis_off()
+
+
+def outline(axes: Any, xyxy: Any, colour: str, width: float = 1.2) -> None:
+    for x0, y0, x1, y1 in xyxy:
+        axes.add_artist(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, edgecolor=colour, linewidth=width))
+
+
+def inside(boxes: Any, side: int, cells: int) -> np.ndarray:
+    """A mask (cells, cells) over a picture of `side` pixels: whether each cell's centre is inside a box."""
+    y, x = (np.indices((cells, cells)) + 0.5) * side / cells
+    return np.any([(x0 < x) & (x < x1) & (y0 < y) & (y < y1) for x0, y0, x1, y1 in boxes.xyxy], axis=0)
+
+
+def spirals(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Points (count, 2), and which of three spiral arms each lies on."""
+    arms, radius = rng.integers(3, size=count), rng.uniform(0.1, 1, count)
+    angle = 2 * np.pi * arms / 3 + 5 * radius + rng.normal(0, 0.25, count)
+    return np.float32([radius * np.cos(angle), radius * np.sin(angle)]).T, arms
