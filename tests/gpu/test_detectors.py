@@ -36,7 +36,7 @@ def losses_of(run):
 
 
 @pytest.mark.parametrize(
-    "model", [pytest.param(name, marks=() if name in ("grid", "center") else pytest.mark.slow) for name in MODELS]
+    "model", [pytest.param(name, marks=() if name == "center" else pytest.mark.slow) for name in MODELS]
 )
 def test_train_and_predict(model, scenes, tmp_path):
     detector = detection.train(scenes, model, epochs=2, size=64, device="gpu", out=tmp_path / "run")
@@ -150,6 +150,7 @@ def test_a_planted_wait_is_caught(stand_in, scenes, tmp_path, monkeypatch):
         test_a_step_waits_once(stand_in, scenes, tmp_path, "center", "center")
 
 
+@pytest.mark.slow
 def test_images_and_filters_keep_their_order_in_memory(stand_in, rng):
     """CuPy's own results are in C order. Each one left so would be copied back by the next kernel, slowly."""
     model = Sequential(L.Conv2d(32, 3, pad=1, rng=rng), F.relu, Block([L.ConvNorm(32, 3, rng=rng)] * 2, None))

@@ -13,6 +13,7 @@ from minigrad import optimizers
 
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
 
+QUICK = "center", "grid", "box", "ssd"
 RUNS = {  # size, steps, learning rate
     "dino": (96, 80, 1e-2),
     "center": (96, 80, 1e-2),
@@ -34,7 +35,9 @@ def few_scenes(size, cars):
     return [resize(next(apart), (size, size)) for _ in range(4)]
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("rcnn" in name)) for name in MODELS])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in MODELS]
+)
 def test_learns_a_few_scenes(name):
     size, steps, lr = RUNS[name]
     scenes, model = few_scenes(size, cars=1 if name == "box" else 2), model_named(name)(KINDS, size=size)

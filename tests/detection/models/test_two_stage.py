@@ -127,6 +127,7 @@ class TestOnATinyBackbone:
         arrays = [x.data for param in model.params() for x in (param, param.grad) if x is not None]
         assert all(np.isfinite(backend.to_cpu(array)).all() for array in arrays if array is not None)
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("name", NAMES)
     def test_a_picture_gets_the_same_candidates_alone_and_in_parts(self, name, rng):
         model, samples = model_named(name)(["a", "b"], size=64), [noise(rng, proposals=30), noise(rng, proposals=11)]
