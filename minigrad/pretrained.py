@@ -50,7 +50,7 @@ def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays], **not
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    source = by_hand if by_hand.exists() else _download(repository, by_hand)
+    source = by_hand if by_hand.exists() else _download_or_explain(repository, by_hand)
     print(f"Converting {repository} to {path}", file=sys.stderr)
     try:
         arrays = convert(load_file(source))
@@ -62,19 +62,26 @@ def fetch(name: str, repository: str, convert: Callable[[Arrays], Arrays], **not
     return path
 
 
-def _download(repository: str, by_hand: Path) -> Path:
-    """The client gives a download its name only once it is complete."""
-    from huggingface_hub import hf_hub_download
+def download(repository: str, file: str = "model.safetensors") -> Path:
+    """A file from huggingface.co, in the client's cache. It gets its name only once it is complete."""
+    from huggingface_hub import constants, hf_hub_download
 
+    # Mirrors that are slow to answer ask for a timeout of years, which overflows in the client's next connection.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     retries = logging.getLogger("huggingface_hub")  # it logs each failed attempt; one line at the end says more
     level = retries.level
     retries.setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
+        return Path(hf_hub_download(repository, file))
+    finally:
+        retries.setLevel(level)
+
+
+def _download_or_explain(repository: str, by_hand: Path) -> Path:
+    try:
+        return download(repository)
     except Exception as error:  # the client raises its own errors and those of its HTTP library
         raise WeightsError(
             f"cannot download {repository} from huggingface.co ({type(error).__name__}): check the network, or fetch "
             f"https://huggingface.co/{repository}/resolve/main/model.safetensors elsewhere and save it as {by_hand}"
         ) from error
-    finally:
-        retries.setLevel(level)

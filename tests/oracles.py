@@ -2,13 +2,14 @@
 
 import torch
 import torch.nn.functional as T
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
 
+from minigrad.pretrained import download
+
 
 def published(repository):
-    return load_file(hf_hub_download(repository, "model.safetensors"))
+    return load_file(download(repository))
 
 
 def vgg16_features(weights=None):

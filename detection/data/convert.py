@@ -42,7 +42,7 @@ def write_predictions(dataset: Dataset, format: str, out: str | Path, model: str
     write_dataset(replace(dataset, model_labelled=True), format, out)
     with Path(out, MODEL_MARK).open("a", encoding="utf-8", errors="replace") as note:
         note.write(f"\nThe model was `{model}`.\n")
-    return FORMATS[format].HOW_TO_OPEN.format(out=out, full=Path(out).resolve())
+    return FORMATS[format].HOW_TO_OPEN.format(out=Path(out), full=Path(out).resolve())
 
 
 def check_destination(out: Path, inputs: list[Path]) -> None:

@@ -103,7 +103,9 @@ def test_an_exported_one_takes_other_sizes(rng):
 def test_the_published_one_gives_the_same_tokens(torch, transformers, size):
     ours, images = make_backbone("dinov2-small"), picture(*size)
     ours.load_pretrained()
-    expected = their_tokens(torch, transformers.Dinov2Model.from_pretrained(ours.repository), images)
+    pretrained.download(ours.repository, "config.json")
+    folder = pretrained.download(ours.repository).parent
+    expected = their_tokens(torch, transformers.Dinov2Model.from_pretrained(folder), images)
     with no_grad():
         print(f"dinov2-small: {(error := relative_error(ours.tokens(images), expected)):.1e}")
     assert error < 1e-4

@@ -16,7 +16,7 @@ from detection.data.scenes import KINDS, draw_scene
 from detection.models import coco, detr
 from detection.models.detr import DETR, Outputs
 from detection.training import checkpoint
-from minigrad import Variable, no_grad, test_mode
+from minigrad import Variable, no_grad, pretrained, test_mode
 from tests.detection.running import minidet
 from tests.helpers import relative_error
 
@@ -234,8 +234,6 @@ def published_detr(transformers):
 
 @pytest.mark.slow
 def test_coco_gives_the_logits_boxes_and_names_of_transformers(torch, transformers):
-    from huggingface_hub import hf_hub_download
-
     ours, theirs = detection.load("coco"), published_detr(transformers)
     for shape in SHAPES:
         pixels = ours.as_batch([scene(shape)])
@@ -243,8 +241,7 @@ def test_coco_gives_the_logits_boxes_and_names_of_transformers(torch, transforme
             outputs, expected = ours(pixels), theirs(torch.tensor(pixels))
         assert relative_error(outputs.logits.data[:, -1], expected.logits.numpy()[..., coco.ROWS]) < 1e-4
         assert relative_error(outputs.boxes.data[:, -1], expected.pred_boxes.numpy()) < 1e-4
-    with open(hf_hub_download(coco.REPOSITORY, "config.json"), encoding="utf-8") as file:  # noqa: PTH123
-        names = json.load(file)["id2label"]
+    names = json.loads(pretrained.download(coco.REPOSITORY, "config.json").read_bytes())["id2label"]
     assert ours.classes == [names[str(row)] for row in coco.ROWS[1:]]
 
 
