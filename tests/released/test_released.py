@@ -30,14 +30,16 @@ def test_a_released_checkpoint_predicts_the_same(name, tmp_path):
         assert name.startswith(f"format{file.attrs['format_version']}-")
     detector = detection.load(path)
     now, then = predictions(detector), json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
-    is_same = abs(np.array(then.pop("boxes"))[:, None] - now.pop("boxes")).max(axis=2) <= 0.02  # pixels
-    is_same &= abs(np.subtract.outer(then.pop("scores"), now.pop("scores"))) <= 1e-4
-    is_same &= np.equal.outer(then.pop("labels"), now.pop("labels"))
-    if detector.name in ("rcnn", "fast-rcnn"):
-        # This picture's regions tie in selective search. Which wins depends on the CPU, in the released code too.
-        assert is_same.any(axis=1).sum() >= 2
+    assert then["boxes"]
+    # Proposals that cover the same cells tie. Which one wins depends on the CPU, in the released code too.
+    if name.endswith("1-rcnn-vgg16"):  # here the winners also score differently, which changes the order
+        is_same = abs(np.array(then.pop("boxes"))[:, None] - now.pop("boxes")).max(axis=2) <= 0.02
+        is_same &= abs(np.subtract.outer(then.pop("scores"), now.pop("scores"))) <= 1e-4
+        assert is_same.any(axis=1).sum() >= 3
     else:
-        assert len(is_same) == is_same.shape[1] > 0 and is_same.diagonal().all()
+        moved = abs(np.subtract(now.pop("boxes"), then.pop("boxes"))).max(axis=1) > 0.02  # pixels
+        assert moved.sum() <= (2 if name.endswith("fast-rcnn") else 0)
+        np.testing.assert_allclose(now.pop("scores"), then.pop("scores"), atol=1e-4)
     assert now == then
 
 
