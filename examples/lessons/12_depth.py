@@ -10,9 +10,8 @@ from minigrad import Model, optimizers
 lesson = Lesson(__doc__)
 DEPTH, WIDTH = 40, 32
 
-# 1. Batch norm by hand, for one feature in a batch of four.
+# 1. Batch norm, for one feature in a batch of four.
 column = np.float32([[1], [3], [5], [7]])
-by_hand = (column - column.mean()) / column.std()
 print("batch norm:", L.BatchNorm()(column).data.ravel().round(2))
 
 

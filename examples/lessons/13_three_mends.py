@@ -46,16 +46,21 @@ for axes, (name, used) in zip(panels[0], choices.items()):
     show(axes, F.sigmoid(logits).data[0, 0], name, cmap="magma", vmin=0, vmax=1, extent=(0, side, side, 0))
     outline(axes, truths[known].xyxy, "cyan")
 
-# 2. The focal loss. Take 27 cells on cars that get 0.3, and 1,573 others that get 0.05.
+
+# 2. The focal loss. With a gamma of 0 it is cross-entropy.
+def focal_losses(targets, chances, gamma):
+    errors = abs(targets - chances).clip(max=0.999)
+    return -np.log(1 - errors) * errors**gamma
+
+
+# Take 27 cells on cars that get 0.3, and 1,573 others that get 0.05.
 targets, chances = np.repeat([1.0, 0.0], [27, 1573]), np.repeat([0.3, 0.05], [27, 1573])
 show(panels[1, 0], pictures[known], "the scene")
 for axes, name, gamma in zip(panels[1, 1:], ("cross-entropy", "focal loss"), (0, 2)):
-    errors = abs(targets - chances)
-    losses = -np.log(1 - errors) * errors**gamma
+    losses = focal_losses(targets, chances, gamma)
     print(f"{name}: cars {losses[:27].sum():.1f}, background {losses[27:].sum():.1f}")
 
-    errors = abs(wanted[0, 0] - F.sigmoid(logits).data[0, 0]).clip(max=0.999)  # the same for the pyramid's answers
-    cells = -np.log(1 - errors) * errors**gamma
+    cells = focal_losses(wanted[0, 0], F.sigmoid(logits).data[0, 0], gamma)  # the same for the pyramid's answers
     show(axes, cells, f"each cell's {name}", cmap="magma", norm="log", vmin=1e-3, vmax=3)
 
 # 3. GIoU. Walk a box downhill, from a place where it does not touch its car.
