@@ -77,7 +77,7 @@ def dino_head(quick):
     def network(*x):
         return [model(dino.Features(*map(as_variable, x))).maps]
 
-    return Step(model, x, side, network, lambda maps: dino.Outputs(maps, None))
+    return Step(model, x, side, network, lambda maps: dino.Outputs(maps, as_variable(x[0])))
 
 
 def detr_decoder(quick):

@@ -30,7 +30,7 @@ def folder(quick):
     files = [record.image for record in photos.records]
     conf = float(model.predict(files[0], 0.001).scores[:10].min()) * 0.98  # so that there are some boxes
 
-    def ours():
+    def ours(photos=photos):  # their folder lasts as long as they do
         return np.array([found.scores.max(initial=0) for found in model.predict_each(files, conf)])
 
     def theirs(twin, order):
