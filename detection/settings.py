@@ -40,6 +40,7 @@ class Settings:
     recipe: str | None = option("dino and grid have two (default: by model and length)", metavar="NAME")
     tile: int | None = option("a window's side in the photo, or 0 for none (default: by data)", type=int, metavar="PX")
     lr: float | None = option("the peak learning rate (default: by model)", type=float, metavar="R")
+    tf32: bool = option("on a GPU, round factors to 10 bits, for its tensor cores", False, action="store_true")
 
     def __post_init__(self) -> None:
         if not all(isinstance(path, str | Path) and path != "" for path in self.sources):

@@ -25,7 +25,7 @@ STAGES: list[list[Any]] = [  # each convolution's channels and kernel size, and 
 class Block(L.ConvNorm):
     """A convolution without bias, batch norm, and a leaky ReLU."""
 
-    def forward(self, x: Any) -> Variable:
+    def forward(self, x: Any) -> Variable:  # type: ignore[override]
         return F.leaky_relu(super().forward(x), SLOPE)
 
 

@@ -21,5 +21,5 @@ class Neck(Layer):
         for level in reversed(finer):
             x = level + F.upsample(x)
         for conv in self.outputs:
-            x = F.relu(conv(x))
+            x = conv(x, relu=True)
         return x

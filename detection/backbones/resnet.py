@@ -20,8 +20,8 @@ class Block(Layer):
     def forward(self, x: Variable) -> Variable:
         y = x
         for conv in self.convs[:-1]:
-            y = F.relu(conv(y))
-        return F.relu(self.convs[-1](y) + (self.shortcut(x) if self.shortcut else x))
+            y = conv(y, relu=True)
+        return self.convs[-1](y, plus=self.shortcut(x) if self.shortcut else x, relu=True)
 
 
 class ResNet(Backbone):

@@ -134,7 +134,8 @@ class DETR(Detector):
         keys = F.concat([F.pad(memory.keys, widths) for memory, widths in zip(each, padding)], axis=0)
         values = F.concat([F.pad(memory.values, widths) for memory, widths in zip(each, padding)], axis=0)
         mask = backend.beside(np.arange(lengths.max()) < lengths[:, None, None, None], keys.data)
-        return Memory(keys, values, F.concat([memory.sizes for memory in each], axis=0), mask)
+        sizes = F.concat([memory.sizes for memory in each], axis=0)
+        return Memory(keys, values, sizes, mask if lengths.min() < lengths.max() else None)
 
     def candidates(self, outputs: Outputs) -> tuple[Variable, Variable]:
         scale = F.concat([outputs.sizes, outputs.sizes], axis=1)[:, None]

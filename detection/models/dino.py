@@ -117,10 +117,10 @@ class Dino(Center):
         features = images if isinstance(images, Features) else self.encode_images(images)
         x = self.deep[0](self.drop_channels(features.deep))
         for conv in self.deep[1:]:
-            x = F.relu(conv(x))
+            x = conv(x, relu=True)
         x = F.upsample(self.narrow(x)) + self.fine[0](self.drop_channels(features.fine))
         for conv in self.fine[1:]:
-            x = F.relu(conv(x))
+            x = conv(x, relu=True)
         return Outputs(self.head(x), features.deep)
 
     def encode_images(self, images: Any) -> Features:

@@ -53,6 +53,8 @@ def sample(matches: np.ndarray, count: int, most_positives: int, rng: np.random.
 def hard_examples(matches: np.ndarray, losses: np.ndarray, count: int, most_positives: int | None = None) -> np.ndarray:
     """The indices of the positives, then of the negatives with the highest `losses`: at most `count` in all."""
     positives, negatives = np.flatnonzero(matches >= 0)[:most_positives], np.flatnonzero(matches == BACKGROUND)
+    if 0 < count < len(negatives):  # a step wants a few of thousands, so only those are sorted
+        negatives = negatives[~(losses[negatives] < np.partition(losses[negatives], -count)[-count])]
     hardest_first = np.argsort(-losses[negatives], kind="stable")
     return np.concatenate([positives, negatives[hardest_first]])[:count]
 

@@ -31,7 +31,7 @@ from detection.training.store import MEMORY_SHARE, Store, machine_memory, memory
 from detection.training.team import Team
 from detection.training.tiling import Windows
 from detection.training.views import Views
-from minigrad import Variable, as_variable, backend, no_grad, parallel, test_mode
+from minigrad import Config, Variable, as_variable, backend, no_grad, parallel, test_mode, using_config
 
 SAVE_EVERY = 60  # seconds
 MOST_WORKERS = 8  # threads that load for a GPU; more would only queue for the GIL
@@ -73,6 +73,8 @@ class Trainer:
         self.schedule.add_time(spent + now() - start)
         self.state = state.State(self.schedule, {s: state.fingerprint(dataset.split(s)) for s in ("train", "val")})
         self.optimizer = recipe.optimizer(model)  # before any weights are loaded, since it may change the new ones
+        self.optimizer.hooks.insert(0, lambda _: self.read_losses())
+        self.unread: tuple[list[str], Any] | None = None  # the names and the values of a step's loss terms
         self.peak_lr, self.recent = settings.lr or self.optimizer.lr, deque[float](maxlen=20)  # the latest losses
         self.views: Views | None = None  # with their kept features
         self.leads, self.stopping = self.team.rank == 0, False
@@ -85,6 +87,7 @@ class Trainer:
             if self.leads:
                 held.callback(self.folder.release)
                 self.folder.claim()
+            held.enter_context(using_config("tf32", self.settings.tf32 or Config.tf32))
             self.load_weights()
             self.meet()
             if self.leads:
@@ -130,20 +133,15 @@ class Trainer:
         """Record a step's loss terms and return their sum. One that is not finite stops the run before the update."""
         if not (isinstance(terms, dict) and all(isinstance(x, Variable) and x.size == 1 for x in terms.values())):
             raise InputError(f"{type(self.model).__name__}.losses must give a dict of Variables, each of one number")
-        together = F.concat([term.reshape(1) for term in terms.values()], 0)  # so that a step waits for a GPU once
-        values = backend.to_cpu(together.data).tolist()
-        for name, value in zip(terms, values):
-            if not math.isfinite(value):
-                photos = ", ".join(dict.fromkeys(f.name for own in self.team.gather(self.samples.files) for f in own))
-                step = self.schedule.step + 1
-                raise InputError(f"training stopped at step {step}: the {name} loss is {value} on {photos}")
-            self.state.sums[name] = self.state.sums.get(name, 0.0) + value
-        self.state.summed += 1
-        self.recent.append(sum(values))
+        self.read_losses()
+        self.unread = list(terms), F.concat([term.reshape(1) for term in terms.values()], 0).data
+        if not self.model.on_gpu:  # to read a GPU's is to wait for it, so that is put off until the update
+            self.read_losses()
         return as_variable(sum(terms.values()))
 
     def count_step(self) -> None:
         """Move on, and settle what is due. The first rank's clock counts, and a signal to any rank stops all."""
+        self.read_losses()
         schedule = self.schedule
         schedule.advance()
         progresses, signals = zip(*self.team.gather((schedule.progress, self.signals)))
@@ -191,6 +189,20 @@ class Trainer:
         self.model.threshold = self.team.gather(self.model.threshold)[0]
 
     # What those steps rest on.
+
+    def read_losses(self) -> None:
+        if self.unread is None:
+            return
+        (names, together), self.unread = self.unread, None
+        values = backend.to_cpu(together).tolist()
+        for name, value in zip(names, values):
+            if not math.isfinite(value):
+                photos = ", ".join(dict.fromkeys(f.name for own in self.team.gather(self.samples.files) for f in own))
+                step = self.schedule.step + 1
+                raise InputError(f"training stopped at step {step}: the {name} loss is {value} on {photos}")
+            self.state.sums[name] = self.state.sums.get(name, 0.0) + value
+        self.state.summed += 1
+        self.recent.append(sum(values))
 
     def training_photos(self, records: list[Record]) -> Photos:
         """A GPU leaves all cores free to augment, and needs them, and more photos in memory, to be kept busy."""

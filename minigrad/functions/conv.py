@@ -30,10 +30,13 @@ class Conv2d(ConvFunction):
     def backward(self, gy: Variable) -> Any:
         x, W = self.saved_variables
         gb = gy.sum((0, 2, 3)) if self.wants(2) else None
+        return *self.gradients(x, W, gy), gb
+
+    def gradients(self, x: Variable, W: Variable, gy: Variable) -> Any:
         if self.wants(0) and self.wants(1):
-            return *ConvGradients(*self.options)(x, W, gy), gb
+            return ConvGradients(*self.options)(x, W, gy)
         gx = ConvInputGradient(*self.options)(gy, W) if self.wants(0) else None
-        return gx, ConvFilterGradient(*self.options)(x, gy) if self.wants(1) else None, gb
+        return gx, ConvFilterGradient(*self.options)(x, gy) if self.wants(1) else None
 
 
 class ConvInputGradient(ConvFunction):

@@ -7,7 +7,7 @@ from minigrad.backend import Array
 from minigrad.core import Function, Operand, Variable
 from minigrad.functions.dtypes import alike
 from minigrad.functions.reduce import Sum
-from minigrad.kernels.selector import product_kernel
+from minigrad.kernels.selector import product_kernel, token_gradient_kernel
 
 
 class MatMul(Function):
@@ -25,20 +25,22 @@ class MatMul(Function):
         a, b = a.swapaxes(-1, -2) if self.trans_a else a, b.swapaxes(-1, -2) if self.trans_b else b
         if a.shape[-1] != b.shape[-2]:
             raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
-        y = product_kernel(a, b).matmul(a, b, bias)
-        if bias is not None:
-            self.bias_is_row = bias.shape == y.shape[1:]  # for any other, the engine finds the axes to sum
-        return y
+        self.bias_shape = None if bias is None else bias.shape
+        return product_kernel(a, b).matmul(a, b, bias)
 
     def backward(self, gy: Variable) -> Any:
         (a, b), ga, gb = self.saved_variables, None, None
+        if self.shares_b and self.wants(0) and self.wants(1) and (kernel := token_gradient_kernel(a.data, b.data)):
+            ga, gb, g_bias = kernel.linear(gy.data, a.data, b.data)
+            return ga, gb, g_bias if self.bias_shape == g_bias.shape else gy
         if self.wants(0):
             ga = MatMul(self.trans_b, True)(b, gy) if self.trans_a else MatMul(False, not self.trans_b)(gy, b)
         if self.wants(1) and self.shares_b:  # the sum over the stack is then part of one tall product
             gb = MatMul(trans_a=True)(*[x.reshape(1, math.prod(x.shape[:-1]), x.shape[-1]) for x in (a, gy)])[0]
         elif self.wants(1):
             gb = MatMul(True, self.trans_a)(gy, a) if self.trans_b else MatMul(not self.trans_a, False)(a, gy)
-        return ga, gb, Sum(gy, 0)(gy) if self.wants(2) and self.bias_is_row else gy
+        is_row = self.wants(2) and self.bias_shape == gy.shape[1:]  # for any other, the engine finds the axes to sum
+        return ga, gb, Sum(gy, 0)(gy) if is_row else gy
 
 
 def matmul(a: Operand, b: Operand) -> Variable:

@@ -12,7 +12,7 @@ from minigrad.functions.activation import softmax, softmax_gradient
 from minigrad.functions.arithmetic import where
 from minigrad.functions.dtypes import floats
 from minigrad.functions.matrix import MatMul
-from minigrad.kernels.selector import token_kernel
+from minigrad.kernels.selector import token_gradient_kernel, token_kernel
 
 
 class Attention(Function):
@@ -22,16 +22,15 @@ class Attention(Function):
     """
 
     def forward(self, *arrays: Array) -> Array:
-        xp, (q, k, *_) = array_module(*arrays), arrays
-        leading = np.broadcast_shapes(*[x.shape[:-2] for x in arrays])
-        sizes = [x.shape[-2:] for x in arrays[:3]] + [(q.shape[-2], k.shape[-2])]
-        shapes = [(*leading, *size) for size in sizes]
-        stacks = [(x if x.shape == shape else xp.broadcast_to(x, shape))[None] for x, shape in zip(arrays, shapes)]
         self.save_for_backward(*arrays)
+        stacks = _as_stacks(*arrays)
         return token_kernel(*stacks).attention(*stacks)[0]
 
     def backward(self, gy: Variable) -> Any:
         q, k, v, *bias = self.saved_variables
+        stacks = _as_stacks(*[x.data for x in (q, k, v, *bias)])
+        if not self.wants(3) and (kernel := token_gradient_kernel(*stacks)):
+            return [gx[0] for gx in kernel.attention(gy.data[None], *stacks)]
         scale = 1 / math.sqrt(q.shape[-1])
         scores = MatMul(trans_b=True)(q * scale, k)
         p = softmax(scores + bias[0] if bias else scores, -1)
@@ -39,6 +38,15 @@ class Attention(Function):
         gq = g_scores @ k * scale if self.wants(0) else None
         gk = MatMul(trans_a=True)(g_scores, q) * scale if self.wants(1) else None
         return gq, gk, MatMul(trans_a=True)(p, gy) if self.wants(2) else None, g_scores
+
+
+def _as_stacks(*arrays: Array) -> list[Array]:
+    """q, k, v and perhaps a bias, with the same leading axes, of which there is at least one."""
+    xp, (q, k, *_) = array_module(*arrays), arrays
+    leading = np.broadcast_shapes(*[x.shape[:-2] for x in arrays])
+    sizes = [x.shape[-2:] for x in arrays[:3]] + [(q.shape[-2], k.shape[-2])]
+    shapes = [(*leading, *size) for size in sizes]
+    return [(x if x.shape == shape else xp.broadcast_to(x, shape))[None] for x, shape in zip(arrays, shapes)]
 
 
 def attention(q: Operand, k: Operand, v: Operand, mask: Operand | None = None) -> Variable:
@@ -86,6 +94,8 @@ class LayerNorm(Function):
 
     def backward(self, gy: Variable) -> Any:
         x, gamma = self.saved_variables
+        if kernel := token_gradient_kernel(x.data):
+            return kernel.layer_norm(gy.data, x.data, gamma.data, self.eps)
         deviation = x - x.mean(-1, keepdims=True)
         sigma = ((deviation * deviation).mean(-1, keepdims=True) + self.eps) ** 0.5
         x_hat, g = deviation / sigma, gamma * gy

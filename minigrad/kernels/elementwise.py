@@ -168,7 +168,8 @@ def dot(a: Array, b: Array) -> Any:
     """Σ a · b over all elements."""
     order = memory_order(a)
     left, right = a.transpose(order).reshape(-1), b.transpose(order).reshape(-1)
-    return sum(share(lambda part: left[part] @ right[part], len(left), left))
+    product = operator.matmul if backend.on_gpu(a) else np.dot  # NumPy's `@` would keep the GIL
+    return sum(share(lambda part: product(left[part], right[part]), len(left), left))
 
 
 def add_at(values: Array, index: tuple[Any, ...], shape: Sequence[int], order: Sequence[int]) -> Array:

@@ -9,7 +9,7 @@ from minigrad import backend
 from minigrad.backend import Array
 from minigrad.config import Config
 from minigrad.kernels import cuda, im2col, plain, tiles, tokens
-from minigrad.kernels.cpu import channels, columns, pool, sums, updates, winograd
+from minigrad.kernels.cpu import channels, columns, pool, sums, token_gradients, updates, winograd
 from minigrad.kernels.cpu import tokens as cpu_tokens
 from minigrad.kernels.cuda import self_check
 from minigrad.kernels.elementwise import CHUNK, SMALL
@@ -24,6 +24,11 @@ def conv_kernel(images: Array, in_channels: int, window: Window, groups: int = 1
     if tiles.suits(window) and in_channels >= columns.FEW_CHANNELS:  # with fewer, it costs more than it saves
         return _pick(images, im2col, winograd, cuda.winograd, self_check.convolve)
     return _pick(images, im2col, columns, cuda.columns, self_check.convolve_with_strides)
+
+
+def can_finish(images: Array, window: Window) -> bool:
+    """Whether the kernel for these images takes a `cpu.finish.Finish`."""
+    return conv_kernel(images, images.shape[1], window) in (winograd, columns)
 
 
 def pool_kernel(x: Array) -> ModuleType:
@@ -45,6 +50,11 @@ def token_kernel(*arrays: Array) -> ModuleType:
     if backend.on_gpu(arrays[0]):
         return _pick(arrays[0], tokens, tokens, cuda.tokens, self_check.transform)
     return cpu_tokens if max(x.size for x in arrays) >= SMALL else tokens
+
+
+def token_gradient_kernel(*arrays: Array) -> ModuleType | None:
+    """None where the op's own formula is to run: only that can be differentiated again."""
+    return token_gradients if not Config.enable_backprop and token_kernel(*arrays) is cpu_tokens else None
 
 
 def product_kernel(a: Array, b: Array) -> ModuleType:

@@ -8,6 +8,8 @@ import numpy as np
 from minigrad.kernels.windows import Pair, Window
 
 POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # small and well spread, which keeps rounding errors low
+# With one more of that kind, a tile of 7×7 errs by 5e-5. These, from a search for the least error, give a fifth of it.
+POINTS_FOR_7 = (0.125, 1, -0.75, 0.625, -0.25, 2, -2.5, -1.25)
 
 
 class Transforms(NamedTuple):
@@ -24,7 +26,7 @@ def transforms(m: int, dtype: np.dtype) -> Transforms:
 
     def evaluation(terms: int) -> np.ndarray:
         at_infinity = np.eye(terms)[-1]  # the leading coefficient serves as the last point
-        return np.vstack([np.vander(POINTS[: m + 1], terms, increasing=True), at_infinity])
+        return np.vstack([np.vander(POINTS_FOR_7 if m == 7 else POINTS[: m + 1], terms, increasing=True), at_infinity])
 
     matrices = evaluation(m), np.linalg.inv(evaluation(m + 2)), np.kron(evaluation(3), evaluation(3))
     return Transforms(*[matrix.astype(dtype) for matrix in matrices])

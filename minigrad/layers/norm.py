@@ -1,6 +1,5 @@
 """Layers with batch normalisation."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 import minigrad.functions as F
 from minigrad.config import Config
 from minigrad.core import Operand, Variable, as_variable
+from minigrad.functions.conv_block import add_and_rectify, conv_block
 from minigrad.layers.base import Layer
 from minigrad.layers.weighted import Conv2d
 from minigrad.parameter import Parameter
@@ -49,7 +49,7 @@ class BatchNorm(Layer):
 class ConvNorm(Layer):
     """A convolution without bias, then batch norm. At stride 1, an odd kernel keeps the image's size.
 
-    A fixed norm is folded into the convolution: conv(x, W) · scale + shift = conv(x, W · scale) + shift.
+    A call may add `plus` to that, and then apply `relu`. With a fixed norm, all of it is one pass over the output.
     """
 
     def __init__(
@@ -58,10 +58,7 @@ class ConvNorm(Layer):
         self.conv = Conv2d(out_channels, kernel_size, stride, kernel_size // 2, nobias=True, rng=rng)
         self.norm = BatchNorm(out_channels, eps=1e-5)
 
-    def forward(self, x: Operand) -> Variable:
-        W, window, shape = self.conv.filters_for(x), self.conv.window, as_variable(x).shape
-        outputs = shape[0] * len(W) * math.prod(window.positions(shape[2:]))
-        if not self.norm.is_fixed or W.size > outputs:  # scale whichever has fewer numbers
-            return self.norm(self.conv(x))
-        scale, shift = self.norm.as_affine()
-        return F.conv2d(x, W * scale.reshape(-1, 1, 1, 1), shift, *window[1:])
+    def forward(self, x: Operand, plus: Operand | None = None, relu: bool = False) -> Variable:
+        if self.norm.is_fixed:
+            return conv_block(x, self.conv.filters_for(x), self.conv.window, *self.norm.as_affine(), plus, relu)
+        return add_and_rectify(self.norm(self.conv(x)), plus, relu)

@@ -17,10 +17,11 @@ from detection.backbones.resnet import Block, ResNet18
 from detection.boxes import Boxes
 from detection.data import read_dataset
 from detection.data.augment import Sample
+from detection.errors import InputError
 from detection.models import MODELS, model_named
 from detection.models.rcnn import faster_rcnn
 from detection.training import RunFolder, Settings, Trainer, read_training_data
-from minigrad import optimizers
+from minigrad import Config, optimizers
 from minigrad.backend import on_gpu, to_cpu, to_gpu
 from minigrad.kernels.cuda import self_check
 from minigrad.kernels.windows import from_hwnc
@@ -127,6 +128,32 @@ def costs_of_a_step(stand_in, model, recipe, scenes, run):
 def test_a_step_waits_once(stand_in, scenes, tmp_path, name, recipe):
     model = model_named(name)(read_dataset(scenes).classes, size=64)
     assert costs_of_a_step(stand_in, model, recipe, scenes, tmp_path / "run")["waits"] == 1
+
+
+def test_the_wait_comes_after_backward_and_still_stops_a_bad_update(stand_in, scenes, tmp_path):
+    model = model_named("center")(read_dataset(scenes).classes, size=64)
+    model.to_gpu()
+    with Trainer(
+        model, read_training_data(scenes), RunFolder(tmp_path / "run"), Settings(epochs=1, batch=2)
+    ) as trainer:
+        for factor in 1, float("nan"):  # the first step has the self-checks
+            images, truths = trainer.next_batch()
+            stand_in.counts.clear()
+            trainer.total({"box": model.losses(model(images), truths)["box"] * factor}).backward()
+            if factor == 1:
+                trainer.optimizer.update()
+        assert stand_in.counts["waits"] == 0
+        with pytest.raises(InputError, match="the box loss is nan"):
+            trainer.optimizer.update()
+    assert all(np.isfinite(to_cpu(param.data)).all() for param in model.params())
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_tf32_is_on_only_inside_a_run_that_asks_for_it(scenes, tmp_path, tf32):
+    model = model_named("center")(read_dataset(scenes).classes, size=64)
+    with Trainer(model, read_training_data(scenes), RunFolder(tmp_path / "run"), Settings(epochs=1, tf32=tf32)):
+        assert Config.tf32 is tf32
+    assert not Config.tf32
 
 
 def test_a_step_of_center_makes_few_launches(stand_in, monkeypatch):

@@ -69,6 +69,30 @@ def test_a_fixed_norm_is_folded_into_the_convolution(rng, monkeypatch):
         assert relative_error(layer(x), expected) < 1e-6
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_a_convolution_and_what_follows_give_the_same_as_one_op(seed):
+    rng = np.random.default_rng(seed)
+    c, k, size, stride, side = (int(rng.choice(c)) for c in ([3, 9, 200], [5, 176], [1, 3, 3], [1, 1, 2], [2, 13, 50]))
+    layer, relu = L.ConvNorm(k, size, stride, rng=rng), seed % 2 == 0
+    x = minigrad.Variable(rng.standard_normal((2, c, side, side + 3), np.float32))
+    plus = minigrad.Variable(rng.standard_normal(layer(x).shape, np.float32)) if seed % 3 else None
+    layer.norm.gamma.data, layer.norm.beta.data = rng.standard_normal((2, k), np.float32)
+    layer.norm.freeze()
+    apart = layer.norm(layer.conv(x)) + (0 if plus is None else plus)
+    gy, results = rng.standard_normal(apart.shape, np.float32) * (abs(apart.data) > 1e-3), []  # not at ReLU's corner
+    together = layer(x, plus, relu)
+    assert type(together.creator).__name__ == "ConvBlock"
+    for y in together, F.relu(apart) if relu else apart:
+        x.grad = layer.conv.W.grad = None
+        (y * gy).sum().backward()
+        results.append([y, x.grad, layer.conv.W.grad] + ([] if plus is None else [plus.grad]))
+        if plus is not None:
+            plus.cleargrad()
+    with minigrad.no_grad():
+        assert relative_error(layer(x, plus, relu), results[1][0]) < 2e-5
+    assert all(relative_error(ours, truth) < 3e-5 for ours, truth in zip(*results))
+
+
 def test_a_small_network_learns_a_sine(rng):
     x = rng.random((100, 1))
     model = Sequential(L.Linear(20, rng=rng), F.relu, L.Linear(20, rng=rng), F.relu, L.Linear(1, rng=rng))

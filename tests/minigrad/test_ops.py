@@ -6,7 +6,9 @@ import pytest
 import minigrad
 import minigrad.functions as F
 from minigrad import Function, Variable, backend, gradcheck
+from minigrad.functions.conv_block import conv_block
 from minigrad.functions.fusion import Fused
+from minigrad.kernels.windows import Window
 
 
 def positive(x):
@@ -192,6 +194,18 @@ def test_the_gradient_of_pooling_to_second_order(move):
     check(gradient_of_pooling, map(move, case("pooling")[1]))
 
 
+def resnet_block(x, W, plus):
+    return conv_block(x, W, Window((3, 3), pad=(1, 1)), np.array([0.5, -2.0]), np.array([0.1, 0.2]), plus, relu=True)
+
+
+def block_inputs():
+    return [np.random.default_rng(0).standard_normal(shape) for shape in [(1, 2, 3, 3), (2, 2, 3, 3), (1, 2, 3, 3)]]
+
+
+def test_a_convolution_with_all_that_follows_it():
+    check(resnet_block, block_inputs())
+
+
 def test_every_backward_method_is_reached(monkeypatch):
     def family(cls):
         return {cls}.union(*map(family, cls.__subclasses__()))
@@ -208,4 +222,5 @@ def test_every_backward_method_is_reached(monkeypatch):
     for name in CASES:
         check(*case(name))
     check(gradient_of_pooling, case("pooling")[1])
+    check(resnet_block, block_inputs())
     assert not unreached

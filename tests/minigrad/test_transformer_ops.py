@@ -84,6 +84,11 @@ def test_attention_never_holds_all_its_scores(plain, rng, monkeypatch):
     np.testing.assert_allclose(y[:, :, -5:], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("bias", [(170,), (1,), (90, 170)], ids=str)
+def test_a_dense_layer_on_many_tokens(bias, agree):
+    agree(F.linear, lambda x, W, b: x @ W + b, (3, 90, 70), (70, 170), bias)
+
+
 def test_multi_head_attention(agree, torch, move, rng):
     theirs = torch.nn.MultiheadAttention(12, 3, batch_first=True).requires_grad_(False).double()
     ours, keep = L.MultiHeadAttention(12, 3), np.arange(7) < [[7], [4]]

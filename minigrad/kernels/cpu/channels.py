@@ -38,15 +38,18 @@ def dot(a: Array, b: Array) -> Array:
 
 
 def moments(x: Array) -> tuple[Array, Array]:
-    rows, count = _rows(x), x.size // x.shape[1]
-    mean = sums.total(rows.reshape(count, -1), (0,)) / count
-    centre = _along(rows, mean)
+    """In one pass over memory: the variance is that within the parts, plus that between their means."""
+    pixels = _rows(x).reshape(-1, x.shape[1])
 
-    def squares(part: slice) -> Array:
-        deviation = rows[part] - centre  # E[x²] - E[x]² would save a pass, but lose a small variance to rounding
-        return _column_dots(deviation, deviation)
+    def work(some: slice) -> tuple[int, Array, Array]:
+        part = pixels[some]
+        mean = sums.total(part, (0,)) / len(part)
+        deviation = part - mean  # E[x²] - E[x]² would save this, but lose a small variance to rounding
+        return len(part), mean, dot(deviation, deviation)
 
-    return mean, _by_channel(elementwise.share(squares, len(rows), x, PART), x) / count
+    counts, means, squares = (np.array(column, x.dtype) for column in zip(*elementwise.share(work, len(pixels), x)))
+    mean = counts / len(pixels) @ means
+    return mean, (squares.sum(axis=0) + counts @ (means - mean) ** 2) / len(pixels)
 
 
 def _column_dots(a: Array, b: Array) -> Array:

@@ -1,7 +1,7 @@
 """im2col, a strip of output rows at a time, so that the copied windows stay in cache and each thread has its own.
 
 It serves what Winograd does not: strides, dilation, 1×1 and large filters, and the first layer's three channels.
-The functions have the signatures of `im2col`'s.
+The functions have the signatures of `im2col`'s, and `output` may be given a `Finish`.
 """
 
 import math
@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from minigrad.kernels import elementwise
 from minigrad.kernels.cpu import memory, panels, threads
+from minigrad.kernels.cpu.finish import NOTHING, Finish
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
 
 FEW_CHANNELS = 8
@@ -20,15 +21,14 @@ WORTH_A_THREAD = 1 << 24  # multiplications
 LONG_PRODUCT = 400  # pixels; with fewer, a product spends its time reading the filters
 
 
-def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
+def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window, finish: Finish = NOTHING) -> np.ndarray:
     patches, filters = _patches(x, window), to_hwck(w).reshape(-1, len(w))
     y = memory.empty((*patches.shape[:3], len(w)), x.dtype)
-    bias = None if b is None else b[None].repeat(y.shape[1] * y.shape[2], 0)  # NumPy is quick along long rows only
 
     def work(rows: slice) -> None:
         panels.multiply(_matrix(patches[rows])[None], filters[None, None], y[rows].reshape(1, -1, len(w)))
-        if bias is not None:
-            y.reshape(len(y), -1)[rows] += bias.ravel()
+        Finish(shift=b).apply(y, rows)
+        finish.apply(y, rows)
 
     threads.run(work, _strips(y.shape, len(filters)))
     return from_hwnc(y)

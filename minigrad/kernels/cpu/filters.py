@@ -10,6 +10,8 @@ from minigrad.kernels import elementwise
 from minigrad.kernels.cpu import memory, panels, threads
 from minigrad.kernels.windows import to_hwck
 
+BRIEF = threads.BRIEF // 4  # elements; a transform takes four times as long as a plain pass
+
 
 class Transformed:
     """Filters (3, 3, C, K), transformed by `matrix` to (a·a, C, K), and cut into panels.
@@ -21,14 +23,12 @@ class Transformed:
         self.matrix, self.outputs = matrix, w.shape[3]
         plain = panels.cut(w.reshape(9, *w.shape[2:]), panels.width(self.outputs))
         self.is_lazy = lazily and plain.shape[1] >= threads.count()
-        self.panels = plain if self.is_lazy else memory.empty((len(matrix), *plain.shape[1:]), w.dtype)
         if self.is_lazy:
-            return
-        if plain.shape[1] == 1:
-            mix(matrix, plain, self.panels)  # which shares the one panel among the threads
+            self.panels = plain
+        elif plain.shape[1] == 1 and self.outputs > panels.UNCUT and plain.mT.flags.c_contiguous:
+            self.panels = _all_at_once(matrix, plain.mT).mT  # BLAS reads a large matrix as quickly transposed
         else:
-            numbers, alone = range(plain.shape[1]), self.panels.size < threads.BRIEF
-            threads.run(lambda j: mix(matrix, plain[:, j], self.panels[:, j]), numbers, alone)
+            self.panels = _all_at_once(matrix, plain)
 
     def multiply(self, v: np.ndarray, out: np.ndarray) -> None:
         """One matrix product a point: v (a·a, tiles, C) to out (a·a, tiles, K)."""
@@ -44,13 +44,22 @@ class Transformed:
             panels.multiply(v, self.panels, out)
 
 
+def _all_at_once(matrix: np.ndarray, plain: np.ndarray) -> np.ndarray:
+    out = memory.empty((len(matrix), *plain.shape[1:]), plain.dtype)
+    if plain.shape[1] == 1:
+        mix(matrix, plain, out)  # which shares the one panel among the threads
+    else:
+        threads.run(lambda j: mix(matrix, plain[:, j], out[:, j]), range(plain.shape[1]), out.size < BRIEF)
+    return out
+
+
 def mix(matrix: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     """Weighted sums of planes: matrix (P, Q) with Q planes gives P planes of the same size."""
     flat, into = np.ascontiguousarray(planes).reshape(matrix.shape[1], -1), out.reshape(len(matrix), -1)
     width = math.gcd(flat.shape[1], 1024)
     flat, into = (panels.cut(array, width if width >= 64 else flat.shape[1]) for array in (flat, into))
-    parts = threads.split(len(flat), 16)
-    threads.run(lambda part: np.matmul(matrix, flat[part], out=into[part]), parts, out.size < threads.BRIEF)
+    parts = threads.split(len(flat), 16, threads.count())
+    threads.run(lambda part: np.matmul(matrix, flat[part], out=into[part]), parts, out.size < BRIEF)
 
 
 class _Entry(NamedTuple):

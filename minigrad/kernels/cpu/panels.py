@@ -13,7 +13,7 @@ from minigrad.kernels.cpu import threads
 
 SMALL_PRODUCT = 10**6
 WIDTHS = (64, 48, 32)  # whole vector registers, best first
-WIDEST = 128
+UNCUT, WIDEST = 96, 128  # columns
 JOB = 1 << 26  # multiplications that are worth a turn at the GIL
 ROWS = 6  # that BLAS takes at once
 
@@ -26,7 +26,7 @@ def _skips_the_copy() -> bool:
 
 def width(columns: int) -> int:
     """The width of the panels for a matrix with this many columns."""
-    if columns <= 96 or not _skips_the_copy():
+    if columns <= UNCUT or not _skips_the_copy():
         return columns
     return next((width for width in WIDTHS if columns % width == 0), columns)
 

@@ -1,4 +1,4 @@
-"""Pooling, as one pass over the image for each place in the window. Arguments and results are (N, C, H, W)."""
+"""Pooling, as passes over strips of the image, a place of the window at a time. Images are (N, C, H, W)."""
 
 from collections.abc import Callable, Iterator
 
@@ -20,17 +20,26 @@ def sum_pool(x: Array, window: Window) -> Array:
 
 
 def _combine(combine: Callable[..., Array], start: float, x: Array, window: Window) -> Array:
+    """Down the window first, along whole rows, and then across it: kh + kw passes in place of kh · kw."""
     positions, x = window.positions(x.shape[2:]), to_hwnc(x)
     y = elementwise.empty((*positions, *x.shape[2:]), x)
+    down = Window(*[(pair[0], plain[1]) for pair, plain in zip(window, Window((1, 1)))])
+    across = Window(*[(plain[0], pair[1]) for pair, plain in zip(window, Window((1, 1)))])
+
+    def slide(window: Window, image: Array, rows: slice, out: Array) -> None:
+        places = window.taps(image.shape[:2], rows, out.shape[1])
+        taps = sorted([(out[outputs], image[pixels]) for _, outputs, pixels in places], key=lambda tap: -tap[0].size)
+        if len(taps) > 1 and taps[1][0].size == out.size:  # two places that reach every output
+            combine(taps.pop(0)[1], taps.pop(0)[1], out=out)
+        else:
+            out.fill(start)
+        for outputs, pixels in taps:
+            combine(outputs, pixels, out=outputs)
 
     def work(rows: slice) -> None:
-        strip, taps = y[rows], list(window.taps(x.shape[:2], rows, positions[1]))
-        if window.pad == (0, 0) and len(taps) > 1:  # with no padding, the first two places reach every output
-            combine(x[taps.pop(0)[2]], x[taps.pop(0)[2]], out=strip)
-        else:
-            strip.fill(start)
-        for _, outputs, pixels in taps:
-            combine(strip[outputs], x[pixels], out=strip[outputs])
+        strip = elementwise.empty((len(y[rows]), *x.shape[1:]), x)
+        slide(down, x, rows, strip)
+        slide(across, strip, slice(0, len(strip)), y[rows])
 
     elementwise.share(work, len(y), x)
     return from_hwnc(y)

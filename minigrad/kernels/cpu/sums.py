@@ -28,4 +28,5 @@ def total(x: Array, axes: tuple[int, ...]) -> Array:
 
 @without_blas_threads
 def _column_sums(matrix: np.ndarray) -> np.ndarray:
-    return np.ones(len(matrix), matrix.dtype) @ matrix if matrix.shape[1] > 1 else matrix.sum(axis=0)
+    """With so few results `@` would keep the GIL, which `dot` never does."""
+    return np.dot(np.ones(len(matrix), matrix.dtype), matrix) if matrix.shape[1] > 1 else matrix.sum(axis=0)

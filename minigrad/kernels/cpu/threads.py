@@ -83,14 +83,15 @@ def run[Job](work: Callable[[Job], Any], jobs: Sequence[Job], alone: bool = Fals
     if inside_job():
         return [work(job) for job in jobs]
     results: list[Any] = [None] * len(jobs)
-    waiting, errors = deque((work, job, results, index) for index, job in enumerate(jobs)), list[BaseException]()
-    at_work = [threading.Lock() for _ in range(0 if alone else min(count(), len(jobs)) - 1)]
+    todo, errors = [(work, job, results, index) for index, job in enumerate(jobs)], list[BaseException]()
+    shares = [deque(todo[part]) for part in split(len(todo), len(todo), 1 if alone else count())]
+    at_work = [threading.Lock() for _ in shares[1:]]
     with _turn, blas().limit(limits=1) as limit:  # set_num_threads is quicker, but heeds only its first caller
         try:
             _limits.append(limit)
             for number, lock in enumerate(at_work):
-                _helper(number).put((waiting, lock, errors))
-            _work_through(waiting)
+                _helper(number).put((shares[number + 1 :] + shares[: number + 1], lock, errors))
+            _work_through(shares)
         finally:
             for lock in at_work:
                 with lock:  # waits for a helper that has a job; one that wakes later finds none
@@ -111,31 +112,40 @@ def without_blas_threads[**P, R](work: Callable[P, R]) -> Callable[P, R]:
     return held
 
 
-def _work_through(waiting: deque) -> None:
-    """Whoever is free takes the next job, so a core that is busy elsewhere delays nobody."""
+def _work_through(shares: list[deque]) -> None:
+    """A thread's own share is the same part of the image from op to op, so it finds that part in its cache.
+
+    Then it takes jobs from the far end of the others' shares, so a core that is busy elsewhere delays nobody.
+    """
     _this_thread.busy = True
     buffer = np.setbufsize(BUFFER)
     try:
-        while True:
-            try:
-                work, job, results, index = waiting.popleft()
-            except IndexError:
-                return
-            results[index] = work(job)
+        for share in shares:
+            while job := _taken(share.popleft if share is shares[0] else share.pop):
+                work, argument, results, index = job
+                results[index] = work(argument)
     finally:
         np.setbufsize(buffer)
         _this_thread.busy = False
-        waiting.clear()  # after an error or Ctrl-C, leave nothing for the others
+        for share in shares:  # after an error or Ctrl-C, leave nothing for the others
+            share.clear()
+
+
+def _taken(take: Callable[[], Any]) -> Any:
+    try:
+        return take()
+    except IndexError:
+        return None
 
 
 def _serve(inbox: SimpleQueue) -> None:
     while True:
-        waiting, lock, errors = inbox.get()
+        shares, lock, errors = inbox.get()
         with lock:
             try:
-                for library in blas().lib_controllers if waiting else []:
+                for library in blas().lib_controllers if any(shares) else []:
                     library.set_num_threads(1)  # in some builds of BLAS, each thread has a limit of its own
-                _work_through(waiting)
+                _work_through(shares)
             except BaseException as error:
                 errors.append(error)
 

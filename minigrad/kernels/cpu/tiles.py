@@ -20,6 +20,9 @@ class Run(NamedTuple):
     down: int
     across: int
 
+    def pixels(self, m: int) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.down * m), slice(self.left, self.left + self.across * m)
+
 
 def runs(size: tuple[int, int], m: int, depth: int, at_least: int) -> list[Run]:
     """Runs that cover an output of this size, each of whose pixels holds `depth` numbers.
@@ -64,7 +67,7 @@ def collect(products: np.ndarray, t: np.ndarray, run: Run, y: np.ndarray) -> Non
     What hangs over the edge of y is dropped.
     """
     (m, a), depth = t.shape, products.shape[4]
-    into = y[run.top : run.top + run.down * m, run.left : run.left + run.across * m]
+    into = y[run.pixels(m)]
     half = memory.scratch("half", (run.down, a, run.across, m, depth), y.dtype)
     np.matmul(t, products.transpose(2, 0, 3, 1, 4), out=half)  # along the rows
     rows, inside = len(into) // run.down, half.reshape(run.down, a, -1)[:, :, : into.shape[1] * depth]

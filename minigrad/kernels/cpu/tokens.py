@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.kernels import tokens
 from minigrad.kernels.cpu import memory, threads
+from minigrad.kernels.cpu.rows import by_token, row_sums, standardised
 from minigrad.kernels.elementwise import CHUNK, empty, evaluate, memory_order, share
 
 # In multiplications:
@@ -18,9 +19,9 @@ WORTH_A_THREAD = 1 << 22
 
 SCORES = 1 << 18  # in one block of attention
 SAFE_TOTALS = 1e-15, 1e25  # of a row of exponentials; between these, none has overflowed and none that matters is lost
-# Φ(x) ≈ (1 + tanh u) / 2, where u = x · (a·x² + b + c / (x² + d + e / (x² + f))). These a to f are a minimax fit,
-# within 6e-8 of Φ, which is float32's own rounding. NumPy's tanh is many times as fast as SciPy's erf.
-FIT = 0.018138642, 1.1832758, -2.66582667, -23.6062093, 1383.41843, 45.3231834
+# Φ(x) ≈ 1 / (1 + eᵘ), where u = x · (a·x² + b + c / (x² + d + e / (x² + f))). These a to f are a minimax fit, within
+# 6e-8 of Φ, which is float32's own rounding. NumPy's exp is many times as fast as SciPy's erf.
+FIT = -0.036277284, -2.3665516, 5.33165334, -23.6062093, 1383.41843, 45.3231834
 
 
 def matmul(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
@@ -52,37 +53,34 @@ def matmul(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None) -> np.n
 
 def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
     *leading, heads, length, depth = q.shape
-    # A token's heads lie side by side in memory, so that joining them afterwards needs no copy.
-    y = memory.empty((*leading, length, heads, v.shape[-1]), q.dtype).swapaxes(-2, -3)
-    ones = np.ones((k.shape[-2], 1), q.dtype)
+    y, count = by_token((*q.shape[:-1], v.shape[-1]), q.dtype), k.shape[-2]
 
     def work(block: tuple[Any, ...]) -> None:
         queries, keys, values, out = q[block], k[block[:-1]], v[block[:-1]], y[block]
-        weights = memory.scratch("weights", (*queries.shape[:-1], len(ones)), q.dtype)
+        weights = memory.scratch("weights", (*queries.shape[:-1], count), q.dtype)
         np.matmul(queries / math.sqrt(depth), keys.mT, out=weights)
         if bias is not None:
             weights += bias[block]
         # Softmax subtracts a row's largest score only to keep exp in range. The few rows that need it are done again.
         with np.errstate(all="ignore"):
-            totals = np.exp(weights, out=weights) @ ones
+            totals = row_sums(np.exp(weights, out=weights))
             np.divide(weights @ values, totals, out=out)
         if (again := ~((SAFE_TOTALS[0] < totals) & (totals < SAFE_TOTALS[1])).all(axis=(0, 2))).any():
             its_bias = None if bias is None else bias[block][:, again]
             out[:, again] = tokens.attention(queries[:, again], keys, values, its_bias)
 
-    some_heads = threads.split(heads, SCORES // (length * len(ones)), threads.count())
-    some_queries = threads.split(length, SCORES // len(ones))
+    some_heads = threads.split(heads, SCORES // (length * count), threads.count())
+    some_queries = threads.split(length, SCORES // count)
     threads.run(work, list(itertools.product(*map(range, leading), some_heads, some_queries)))
     return y
 
 
 def layer_norm(x: np.ndarray, gamma: np.ndarray, beta: np.ndarray, eps: float) -> np.ndarray:
     rows = x.reshape(-1, x.shape[-1])
-    y, averaging = memory.empty(rows.shape, x.dtype), np.full(len(gamma), 1 / len(gamma), x.dtype)
+    y = memory.empty(rows.shape, x.dtype)
 
     def work(some: slice) -> None:
-        out = np.subtract(rows[some], np.vecdot(rows[some], averaging)[:, None], out=y[some])
-        out *= (np.vecdot(out, out)[:, None] / len(gamma) + eps) ** -0.5
+        out, _ = standardised(rows[some], eps, y[some])
         out *= gamma
         out += beta
 
@@ -91,26 +89,28 @@ def layer_norm(x: np.ndarray, gamma: np.ndarray, beta: np.ndarray, eps: float) -
 
 
 def normal_cdf(x: np.ndarray) -> np.ndarray:
-    return _in_chunks(_fitted_cdf, x) if x.dtype == np.float32 else evaluate(tokens.normal_cdf, x)
+    return _times_cdf(x, lambda _: 1) if x.dtype == np.float32 else evaluate(tokens.normal_cdf, x)
 
 
 def gelu(x: np.ndarray) -> np.ndarray:
-    if x.dtype != np.float32:
-        return evaluate(tokens.gelu, x)
-    return _in_chunks(lambda x, out: np.multiply(_fitted_cdf(x, out), x, out=out), x)
+    return _times_cdf(x, lambda x: x) if x.dtype == np.float32 else evaluate(tokens.gelu, x)
 
 
-def _in_chunks(work: Callable[[np.ndarray, np.ndarray], object], x: np.ndarray) -> np.ndarray:
-    """With as many passes as these, an array is worth sharing out long before `elementwise.apply` would."""
+def _times_cdf(x: np.ndarray, factor: Callable[[np.ndarray], Any]) -> np.ndarray:
+    """factor(x) · Φ(x). With so many passes, an array is worth sharing out long before `elementwise.apply` would."""
     order = memory_order(x)
     y = empty(x.shape, x, order)
     source, target = x.transpose(order).ravel(), y.transpose(order).ravel()
-    threads.run(lambda chunk: work(source[chunk], target[chunk]), threads.split(x.size, CHUNK, threads.count()))
+
+    def work(chunk: slice) -> None:
+        np.divide(factor(source[chunk]), _one_over_cdf(source[chunk], target[chunk]), out=target[chunk])
+
+    threads.run(work, threads.split(x.size, CHUNK, threads.count()))
     return y
 
 
-@np.errstate(over="ignore")  # x² may overflow to ∞, which rightly gives 0 or 1
-def _fitted_cdf(x: np.ndarray, out: np.ndarray) -> np.ndarray:
+@np.errstate(over="ignore")  # x² and eᵘ may overflow to ∞, which rightly gives 0 or 1
+def _one_over_cdf(x: np.ndarray, out: np.ndarray) -> np.ndarray:
     """`FIT`'s formula, from the inside out, in place."""
     a, b, c, d, e, f = FIT
     square = x * x
@@ -123,7 +123,6 @@ def _fitted_cdf(x: np.ndarray, out: np.ndarray) -> np.ndarray:
     square *= a
     u += square
     u *= x
-    np.tanh(u, out=u)
+    np.exp(u, out=u)
     u += 1
-    u *= 0.5
     return u

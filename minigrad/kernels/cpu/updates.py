@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backend import Array
+from minigrad.backend import Array, on_gpu
 from minigrad.kernels.cpu import threads
-from minigrad.kernels.elementwise import CHUNK, dot, each_chunk, memory_order
+from minigrad.kernels.elementwise import CHUNK, dot, memory_order
 
 type Arrays = Sequence[Array]
 
@@ -57,21 +57,23 @@ def adam(
 
 
 def squared_norm(g: Arrays) -> Any:
-    return sum(dot(array, array) for array in g)
+    return sum(_update(lambda g: dot(g, g), g))
 
 
 def scale(g: Arrays, factor: Any) -> None:
-    for array in g:
-        each_chunk(lambda chunk: operator.imul(chunk, factor), array)
+    _update(lambda g: operator.imul(g, factor), g)
 
 
-def _update(work: Callable[..., Any], *columns: Arrays) -> None:
+def _update(work: Callable[..., Any], *columns: Arrays) -> list[Any]:
     """The chunks of all parameters are shared out at once, since few parameters are worth a second thread alone."""
     jobs = [chunks for arrays in zip(*columns) for chunks in _in_chunks(arrays)]
-    threads.run(lambda chunks: work(*chunks), jobs, alone=sum(w.size for w in columns[0]) < threads.BRIEF)
+    alone = sum(w.size for w in columns[0]) < threads.BRIEF or on_gpu(columns[0][0])
+    return threads.run(lambda chunks: work(*chunks), jobs, alone)
 
 
 def _in_chunks(arrays: Arrays) -> list[Arrays]:
+    if arrays[0].size <= CHUNK or on_gpu(arrays[0]):
+        return [arrays]
     order = memory_order(arrays[0])
     views = [array.transpose(order) for array in arrays]
     if all(view.flags.c_contiguous for view in views):

@@ -6,7 +6,7 @@ A tile d of a×a pixels and a filter g are both transformed to a×a points. Ther
 point, and the sum over channels makes that one matrix product a point: (tiles, C) @ (C, K). An output tile of 4×4
 costs 36 multiplications a pair of channels, where the direct way costs 144.
 
-The functions have the signatures of `im2col`'s.
+The functions have the signatures of `im2col`'s, and `output` may be given a `Finish`.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from minigrad.config import Config
 from minigrad.kernels import elementwise
 from minigrad.kernels.cpu import filters, memory, panels, threads, tiles
 from minigrad.kernels.cpu.filters import Transformed, mix
+from minigrad.kernels.cpu.finish import NOTHING, Finish
 from minigrad.kernels.cpu.tiles import Run
 from minigrad.kernels.tiles import full_padding, transforms
 from minigrad.kernels.windows import Pair, Window, from_hwck, from_hwnc, to_hwck, to_hwnc
@@ -28,22 +29,23 @@ WIDE = 256 * 128  # C·K from which the transformed filters outgrow the cache
 SMALL_BLOCK = 128  # tiles, at least, in a block that one thread works on
 LARGE_BLOCK = 1 << 24  # elements in the transformed tiles of a block that all threads work on
 FEW_TILES = 3 << 20  # elements in transformed tiles that can stay in the cache that the cores share
+SOME_CHANNELS = 128  # whose filters' gradient is summed and mixed at a time
 
 
-def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window) -> np.ndarray:
+def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window, finish: Finish = NOTHING) -> np.ndarray:
     plan = _plan(window.positions(x.shape[2:]), len(x), w.shape[:2], x.dtype, threads.count())
-    if plan.together and not Config.enable_backprop:
+    if not Config.enable_backprop:
         u = filters.kept(plan.GG, w)
     else:
         filters.forget(w)  # in training they are about to change
         u = Transformed(plan.GG, to_hwck(w), lazily=plan.few_tiles)
-    return plan.convolve(to_hwnc(x), u, b, window.pad)
+    return plan.convolve(to_hwnc(x), u, b, window.pad, finish)
 
 
 def input_gradient(gy: np.ndarray, w: np.ndarray, image: Pair, window: Window) -> np.ndarray:
     """A convolution of gy with the filters turned by 180°, and with their input and output channels swapped."""
     plan = _plan(image, len(gy), w.shape[:2], gy.dtype, threads.count())
-    return plan.convolve(to_hwnc(gy), plan.turned_filters(w), None, full_padding(window))
+    return plan.convolve(to_hwnc(gy), plan.turned_filters(w), None, full_padding(window), NOTHING)
 
 
 def filter_gradient(x: np.ndarray, gy: np.ndarray, window: Window) -> np.ndarray:
@@ -64,7 +66,7 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
         """The block's x as (a·a, C, tiles) and its gy as (a·a, tiles, K). Its part of gx is made on the way."""
         v = plan.spread("v", gy, plan.BT, pad, block)
         if u is not None and gx is not None:
-            plan.finish(v, u, None, block, gx)
+            plan.collect(plan.multiply(v, u, block), block, gx, NOTHING)
         return plan.spread("p", x, plan.A, (0, 0), block).swapaxes(1, 2), v
 
     def total(blocks: list[list[Run]]) -> np.ndarray:
@@ -72,7 +74,7 @@ def gradients(x: np.ndarray, w: np.ndarray | None, gy: np.ndarray, window: Windo
 
     gw = memory.empty((3, 3, x.shape[3], gy.shape[3]), x.dtype)
     if plan.few_tiles:  # a few channels at a time, so that what is summed stays in the cache until it is mixed
-        (d, v), parts = transformed(plan.blocks[0]), threads.split(x.shape[3], 32, threads.count())
+        (d, v), parts = transformed(plan.blocks[0]), threads.split(x.shape[3], SOME_CHANNELS, threads.count())
         threads.run(lambda part: mix(plan.turned.T, _sum_over_tiles(d[:, part], v), gw[:, :, part]), parts)
     else:
         hands = [plan.blocks] if plan.together else threads.deal(plan.blocks)
@@ -92,7 +94,7 @@ class Plan:
             return -(-size[0] // m) * -(-size[1] // m) * batch
 
         self.size, self.batch, self.dtype = size, batch, dtype
-        self.m = min(range(2, 7), key=lambda m: (m + 2) ** 2 * (count_tiles(m) + FILTER_COST))
+        self.m = min(range(2, 8), key=lambda m: (m + 2) ** 2 * (count_tiles(m) + FILTER_COST))
         self.A, B, self.GG = transforms(self.m, dtype)
         self.AT, self.BT, self.turned = map(np.ascontiguousarray, (self.A.T, B.T, self.GG[:, ::-1]))
         a_tile = len(self.GG) * max(channels)
@@ -109,33 +111,39 @@ class Plan:
     def turned_filters(self, w: np.ndarray) -> Transformed:
         return Transformed(self.turned, to_hwck(w).swapaxes(2, 3), lazily=self.few_tiles)
 
-    def convolve(self, x: np.ndarray, u: Transformed, b: np.ndarray | None, pad: Pair) -> np.ndarray:
+    def convolve(self, x: np.ndarray, u: Transformed, b: np.ndarray | None, pad: Pair, finish: Finish) -> np.ndarray:
         """x (H, W, N, C) to (N, K, OH, OW)."""
         y = memory.empty((*self.size, self.batch, u.outputs), self.dtype)
 
         def work(block: list[Run]) -> None:
-            self.finish(self.spread("v", x, self.BT, pad, block), u, b, block, y)
+            products = self.multiply(self.spread("v", x, self.BT, pad, block), u, block)
+            if b is not None:
+                products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
+            self.collect(products, block, y, finish)
 
         self.each(work, self.blocks)
         return from_hwnc(y)
 
-    def finish(self, v: np.ndarray, u: Transformed, b: np.ndarray | None, block: list[Run], y: np.ndarray) -> None:
-        """Multiply a block's transformed tiles by the filters, and transform the products back into y."""
-        products = self.buffer("p", block, y.shape[3])
+    def multiply(self, v: np.ndarray, u: Transformed, block: list[Run]) -> np.ndarray:
+        """A block's transformed tiles times the filters, as (a·a, tiles·N, K)."""
+        products = self.buffer("p", block, u.outputs)
         u.multiply(v, products)
-        if b is not None:
-            products[len(self.A) + 1] += b  # the point (1, 1) reaches each output of its tile with weight 1
-        threads.run(
-            lambda part: tiles.collect(part[1], self.AT, part[0], y),
-            self.by_run(products, block),
-            products.size < threads.BRIEF,
-        )
+        return products
+
+    def collect(self, products: np.ndarray, block: list[Run], y: np.ndarray, finish: Finish) -> None:
+        """Transform a block's products back, into y."""
+
+        def work(part: tuple[Run, np.ndarray]) -> None:
+            tiles.collect(part[1], self.AT, part[0], y)
+            finish.apply(y, part[0].pixels(self.m))
+
+        threads.run(work, self.by_run(products, block), products.size < filters.BRIEF)
 
     def spread(self, name: str, x: np.ndarray, t: np.ndarray, pad: Pair, block: list[Run]) -> np.ndarray:
         """The block's tiles of x, transformed by t, as (a·a, tiles·N, C)."""
         out = self.buffer(name, block, x.shape[3])
         threads.run(
-            lambda part: tiles.spread(x, t, self.m, pad, *part), self.by_run(out, block), out.size < threads.BRIEF
+            lambda part: tiles.spread(x, t, self.m, pad, *part), self.by_run(out, block), out.size < filters.BRIEF
         )
         return out
 

@@ -59,6 +59,13 @@ def test_winograd_on_wide_layers_and_many_blocks(rng, images, k):
     assert_matches_im2col(winograd, rng, images, k, Window((3, 3), pad=(1, 1)))
 
 
+@pytest.mark.parametrize(("images", "k"), [((9, 640, 28, 28), 8), ((6, 16, 112, 112), 16), ((9, 192, 28, 28), 176)])
+def test_the_largest_tiles_with_long_sums(rng, images, k):
+    """They err most, and rounding grows with the number of channels and of tiles."""
+    assert winograd.Plan(images[2:], images[0], (k, images[1]), np.dtype("f"), workers=2).m == 7
+    assert_matches_im2col(winograd, rng, images, k, Window((3, 3), pad=(1, 1)))
+
+
 @pytest.mark.parametrize("workers", [1, 2, 16])
 @pytest.mark.parametrize("seed", range(6))
 def test_panels_and_any_number_of_threads(seed, workers, monkeypatch):
