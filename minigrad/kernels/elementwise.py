@@ -76,7 +76,7 @@ def share(work: Callable[[slice], Any], rows: int, array: Array, most: int = PIE
 
     If a row writes where the next `overlap` rows do, slices that are neighbours never run at the same time.
     """
-    if array.size < threads.BRIEF or backend.on_gpu(array):
+    if array.size < min(threads.BRIEF, 2 * most) or backend.on_gpu(array):
         return [work(slice(0, rows))]
     if overlap:
         slices = threads.split(rows, max(2 * overlap, most * rows // array.size // 2))

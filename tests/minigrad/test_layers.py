@@ -60,6 +60,11 @@ def test_batch_norm_tracks_statistics_as_pytorch_does(torch, rng):
     assert relative_error(ours.avg_var, theirs.running_var.numpy()) < 1e-6
 
 
+def test_batch_norm_measures_a_small_variance_beside_a_large_mean(rng):
+    x = (rng.standard_normal((8, 4, 150, 150)) + np.reshape([0, 3.9, 30, 1000], (4, 1, 1))).astype(np.float32)
+    np.testing.assert_allclose(L.BatchNorm()(x).data.std((0, 2, 3), dtype=np.float64), 1, rtol=1e-4)
+
+
 def test_a_fixed_norm_is_folded_into_the_convolution(rng, monkeypatch):
     layer, x = L.ConvNorm(6, 3, 2, rng=rng), rng.normal(1, 2, (2, 4, 16, 16)).astype("f")
     layer(x)

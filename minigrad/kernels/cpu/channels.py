@@ -10,7 +10,7 @@ from minigrad.kernels.cpu import sums
 from minigrad.kernels.windows import channels_last
 
 ROW = 2048  # elements; NumPy is quick along rows of about this length, and slow along a few channels
-PART = 2 * elementwise.CHUNK
+FAR_FROM_ZERO = 4  # standard deviations
 
 
 def affine(
@@ -28,7 +28,7 @@ def affine(
         if rows2 is not None:
             out += rows2[part] * scale2
 
-    elementwise.share(work, len(rows), x, PART)
+    elementwise.share(work, len(rows), x)
     return y
 
 
@@ -38,18 +38,14 @@ def dot(a: Array, b: Array) -> Array:
 
 
 def moments(x: Array) -> tuple[Array, Array]:
-    """In one pass over memory: the variance is that within the parts, plus that between their means."""
-    pixels = _rows(x).reshape(-1, x.shape[1])
-
-    def work(some: slice) -> tuple[int, Array, Array]:
-        part = pixels[some]
-        mean = sums.total(part, (0,)) / len(part)
-        deviation = part - mean  # E[x²] - E[x]² would save this, but lose a small variance to rounding
-        return len(part), mean, dot(deviation, deviation)
-
-    counts, means, squares = (np.array(column, x.dtype) for column in zip(*elementwise.share(work, len(pixels), x)))
-    mean = counts / len(pixels) @ means
-    return mean, (squares.sum(axis=0) + counts @ (means - mean) ** 2) / len(pixels)
+    """E[x²] - E[x]² saves a pass. It would lose a small variance to rounding, so such channels are done again."""
+    count = x.size // x.shape[1]
+    mean = sums.total(_rows(x).reshape(count, -1), (0,)) / count
+    variance = dot(x, x) / count - mean * mean
+    if (again := ~(mean * mean < FAR_FROM_ZERO**2 * variance)).any():
+        deviation = _rows(x).reshape(count, -1)[:, again] - mean[again]
+        variance[again] = dot(deviation, deviation) / count
+    return mean, variance
 
 
 def _column_dots(a: Array, b: Array) -> Array:
