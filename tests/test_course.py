@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import minigrad.functions as F
 from detection.boxes import intersection
 from minigrad import pretrained
 from tests.detection.conftest import tiny_backbones  # noqa: F401
@@ -186,9 +187,13 @@ def test_a_linear_layer_does_best_on_dinov2(run):
 
 
 @pytest.mark.usefixtures("tiny_backbones")
-def test_the_decoder_by_hand_is_detrs(run):
+def test_the_decoder_by_hand_is_detrs(run, monkeypatch):
+    calls, attention = [], F.attention
+    monkeypatch.setattr(F, "attention", lambda q, k, *others: calls.append((q, k)) or attention(q, k, *others))
     lesson = run("17_detr")
-    assert lesson.looks.sum(axis=1) == pytest.approx(1, abs=1e-5)
+    q, k = [(q, k) for q, k in calls if q.shape[2] != k.shape[2]][lesson.model.depth - 1]  # the first scene's last look
+    weights = attention(q, k, np.eye(k.shape[2], dtype=np.float32)).data  # with these values, the output is the weights
+    assert lesson.looks == pytest.approx(weights[0].mean(axis=0), abs=1e-5)
     logits = lesson.model.class_head(lesson.model.norm(lesson.x))
     assert logits.data[0] == pytest.approx(lesson.outputs[0].logits.data[0, -1], abs=1e-4)
 

@@ -13,17 +13,23 @@ import numpy as np
 import pytest
 
 import detection
+import minigrad
+import minigrad.functions as F
+import minigrad.layers as L
 from detection import cli, metrics
 from detection.data.scenes import KINDS, draw_scene
 from minigrad import optimizers
+from minigrad.models import Sequential
 from tests.detection.conftest import scenes, tiny_backbones  # noqa: F401
 from tests.detection.models.test_detr import small_coco  # noqa: F401
+from tests.detection.painted import painted, write_video
 from tests.helpers import snippets
 
 ROOT = Path(__file__).parent.parent
 READMES = sorted(ROOT.glob("README*.md"))
 PAGES = [*READMES, ROOT / "weights/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 GUIDES = [ROOT / "docs/architecture.md", ROOT / "docs/extending.md", *sorted(ROOT.glob("docs/course/[0-9]*.md"))]
+MANUAL = ["minidet", "data", "scoring", "tiles", "onnx", "detr", "center", "detectors"]
 
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
 
@@ -61,6 +67,58 @@ def test_the_readmes_commands_and_python_run(page):
     assert page.name != "README.md" or isinstance(names["found"], detection.Boxes)
 
 
+@pytest.fixture
+def after_training(workplace, small_coco):  # noqa: F811
+    """With a run, and with every file that the manual's commands name."""
+    pytest.importorskip("av", reason="needs the video extra")
+    pytest.importorskip("onnxruntime", reason="needs the onnx extra")
+    detection.train("photos/")
+    Path("new").mkdir()
+    for name in "photo.jpg", "big.jpg", "new/a.jpg":
+        shutil.copy("new_photo.jpg", name)
+    for name in "new-photos", "moved/photos":
+        shutil.copytree("photos", name)
+    write_video("clip.mov", [painted()] * 3)
+    shutil.copy("clip.mov", "clip.mp4")
+
+
+@pytest.mark.slow
+@each([ROOT / f"docs/{name}.md" for name in MANUAL])
+@pytest.mark.usefixtures("after_training")
+def test_a_pages_commands_and_python_run(page, monkeypatch, rng):
+    monkeypatch.setattr("detection.suspects.describer", lambda _: lambda record, xyxy: rng.random((len(xyxy), 8)))
+    lines = [
+        shlex.split(line, comments=True)
+        for block in snippets(page, "|sh")
+        for line in block.splitlines()
+        if line.startswith("minidet ")
+    ]
+    for _, *arguments in lines:
+        needs_hardware = "gpu" in arguments or (arguments[0] == "predict" and "0" in arguments)  # or a camera
+        if arguments != ["--version"] and not needs_hardware:
+            assert cli.main(arguments) == 0, arguments
+    names = {}
+    for code in snippets(page, "python"):
+        exec(code, names)
+    assert lines or names
+
+
+@pytest.mark.usefixtures("cupy")
+def test_the_gpu_pages_python_runs():
+    model, loader = Sequential(L.Linear(2)), minigrad.DataLoader([(np.ones(3, np.float32), 0)], 1)
+    names = {"model": model, "loader": loader, "minigrad": minigrad, "F": F}
+    for code in snippets(ROOT / "docs/gpu.md", "python"):
+        exec(code, names)
+    ((x, _),) = loader
+    assert minigrad.backend.on_gpu(names["mish"](model(x)).data)
+
+
+def test_no_page_has_python_that_nothing_runs():
+    """The lessons' pages are run in test_course.py, and loop.md in detection/test_loop.py."""
+    covered = {*MANUAL, "README", "README.ja", "minigrad", "extending", "gpu", "loop"}
+    assert {page.stem for page in PAGES if snippets(page, "python") and page.parent.name != "course"} <= covered
+
+
 def test_the_frameworks_snippets_run_and_learn():
     names = {}
     for code in snippets(ROOT / "docs/minigrad.md", "python"):
@@ -69,7 +127,7 @@ def test_the_frameworks_snippets_run_and_learn():
 
 
 def test_the_added_op_passes_its_gradient_check():
-    """In a process of its own, since another test looks at every subclass of Op."""
+    """In a process of its own, since another test looks at every subclass of Function."""
     code = snippets(ROOT / "docs/extending.md", "python")[0]
     assert "gradcheck(arctan" in code
     subprocess.run([sys.executable, "-X", "utf8", "-"], input=code.encode(), check=True, cwd=ROOT)

@@ -47,6 +47,16 @@ def test_weights_are_downloaded_once_and_record_their_source(monkeypatch, tmp_pa
     assert serializers.read_notes(first)["source"].endswith("someone/net")
 
 
+def test_a_download_never_waits_for_years(monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**12)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: str(constants.HF_HUB_ETAG_TIMEOUT))
+    with socket.socket() as unconnected:
+        unconnected.settimeout(int(pretrained.download("someone/net").name))  # a huge one overflows
+        assert unconnected.gettimeout() >= 3600
+
+
 def test_no_network_is_one_line(tmp_path):
     with socket.socket() as closed:  # a port of our own, on which nothing listens
         closed.bind(("127.0.0.1", 0))

@@ -34,7 +34,7 @@ def winograd_tile(x, W):
 
 
 # 3. Larger tiles save more, and round worse. The truth is im2col in float64.
-sizes, multiplications, errors = range(1, 7), [], []
+sizes, multiplications, errors = range(1, 8), [], []
 for m in sizes:
     x, W = rng.standard_normal((64, m + 2, m + 2)), rng.standard_normal((64, 64, 3, 3))
     with using_config("force_im2col", True):

@@ -12,13 +12,14 @@ lesson = Lesson(__doc__)
 rng = np.random.default_rng(0)
 side, count = (96, 6) if lesson.quick else (320, 80)
 pictures, truths = zip(*[draw_scene(rng, (side, side), cars=(4, 5)) for _ in range(count)])
+dinov2, resnet = (make_backbone(name, np.random.default_rng(0)) for name in ("dinov2-small", "resnet18"))
+if not lesson.quick:
+    dinov2.load_pretrained()
+    resnet.load_pretrained()
 
 
-def maps_of(name, pictures):
+def maps_of(backbone, pictures):
     """(N, rows, columns, channels): a vector for each 16×16 px."""
-    backbone = make_backbone(name, np.random.default_rng(0))
-    if not lesson.quick:
-        backbone.load_pretrained()
     with no_grad(), test_mode():
         maps = [backbone.deep_map(pretrained.normalize(np.asarray(picture)[None])).data for picture in pictures]
     return np.concatenate(maps).transpose(0, 2, 3, 1)
@@ -31,7 +32,7 @@ def mean_in(cells, box):
 
 # 1. The last block's tokens. To see 384 numbers, take the three directions in which they differ most as colours.
 scene, cars = draw_scene(np.random.default_rng(5), (2 * side, 2 * side), cars=(3, 3))
-cells = maps_of("dinov2-small", [scene])[0, :, :, 384:]
+cells = maps_of(dinov2, [scene])[0, :, :, 384:]
 tokens = cells.reshape(-1, 384) - cells.mean(axis=(0, 1))
 colours = tokens @ np.linalg.svd(tokens, full_matrices=False)[2][:3].T
 panels = lesson.panels(2, 2, size=(3.2, 3)).ravel()
@@ -47,8 +48,8 @@ outline(panels[2], [np.array([column, row, column + 1, row + 1]) - 0.5], "cyan")
 
 # 3. Three kinds of feature for the same pictures.
 features = {
-    "DINOv2": maps_of("dinov2-small", pictures),
-    "ResNet18": maps_of("resnet18", pictures),
+    "DINOv2": maps_of(dinov2, pictures),
+    "ResNet18": maps_of(resnet, pictures),
     "colours": np.float32([picture.reduce(16) for picture in pictures]),
 }
 
