@@ -1,6 +1,6 @@
 """Train each detector on one dataset, and print two tables: how well it does, and its time at an equal backbone.
 
-    python benchmarks/detectors.py DATA --minutes 20 --single-class --out runs/family
+    python benchmarks/detectors.py DATA --minutes 2 --out runs/family
 
 A finished run in OUT/MODEL is scored as it is, so the command can be stopped and given again.
 """
@@ -24,6 +24,7 @@ import detection
 from detection.backbones import BACKBONES
 from detection.data import read_dataset
 from detection.data.images import read_image
+from detection.errors import OptionError
 from detection.models import MODELS, model_named
 
 PUBLISHED = {"rcnn": 1, "fast-rcnn": 25, "faster-rcnn": 250}  # speed, as a multiple of R-CNN's
@@ -100,9 +101,15 @@ def print_speed(options, photos, classes):
     """Square photos give every model the same pixels. The new layers are untrained, so no box is asked for."""
     squares, seconds = [photo.resize((options.size, options.size)) for photo in photos], {}
     for name in options.models:
-        detector = model_named(name)(classes, options.backbone, options.size)
+        try:
+            detector = model_named(name)(classes, options.backbone, options.size)
+        except OptionError as error:  # detr takes only its own backbone
+            print(f"{name} is left out: {error}", file=sys.stderr)
+            continue
         detector.to_device(options.device)
         seconds[name] = seconds_an_image(detector, squares, conf=1.0)
+    if not seconds:
+        return
     slowest = max(seconds, key=seconds.get)
     heading(f"Model, on {options.backbone} at {options.size} px", "Time an image", f"Against `{slowest}`", "Published")
     for name in sorted(seconds, key=seconds.get, reverse=True):
