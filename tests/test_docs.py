@@ -38,6 +38,12 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
+def commands_of(page):
+    """The arguments of each `minidet` line in the page's shell blocks."""
+    lines = [line for block in snippets(page, "|sh|bash") for line in block.splitlines()]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("minidet ")]
+
+
 @pytest.fixture
 def workplace(tmp_path, monkeypatch, request):
     """A user's folder with photos in it, where any training is one epoch at a small size."""
@@ -56,9 +62,7 @@ def workplace(tmp_path, monkeypatch, request):
 @each(READMES)
 @pytest.mark.usefixtures("workplace", "small_coco")
 def test_the_readmes_commands_and_python_run(page):
-    lines = [line for block in snippets(page, "|sh|bash") for line in block.splitlines()]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("minidet ")]
-    for arguments in commands:
+    for arguments in commands_of(page):
         assert cli.main(arguments) == 0, arguments
     assert detection.load("runs/train/best.h5").size == 64 and Path("runs/predict/new_photo_2.jpg").exists()
     names = {}
@@ -87,20 +91,14 @@ def after_training(workplace, small_coco):  # noqa: F811
 @pytest.mark.usefixtures("after_training")
 def test_a_pages_commands_and_python_run(page, monkeypatch, rng):
     monkeypatch.setattr("detection.suspects.describer", lambda _: lambda record, xyxy: rng.random((len(xyxy), 8)))
-    lines = [
-        shlex.split(line, comments=True)
-        for block in snippets(page, "|sh")
-        for line in block.splitlines()
-        if line.startswith("minidet ")
-    ]
-    for _, *arguments in lines:
+    for arguments in (commands := commands_of(page)):
         needs_hardware = "gpu" in arguments or (arguments[0] == "predict" and "0" in arguments)  # or a camera
         if arguments != ["--version"] and not needs_hardware:
             assert cli.main(arguments) == 0, arguments
     names = {}
     for code in snippets(page, "python"):
         exec(code, names)
-    assert lines or names
+    assert commands or names
 
 
 @pytest.mark.usefixtures("cupy")

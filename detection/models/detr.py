@@ -133,9 +133,9 @@ class DETR(Detector):
         padding = [((0, 0), (0, missing), (0, 0)) for missing in (lengths.max() - lengths).tolist()]
         keys = F.concat([F.pad(memory.keys, widths) for memory, widths in zip(each, padding)], axis=0)
         values = F.concat([F.pad(memory.values, widths) for memory, widths in zip(each, padding)], axis=0)
-        mask = backend.beside(np.arange(lengths.max()) < lengths[:, None, None, None], keys.data)
-        sizes = F.concat([memory.sizes for memory in each], axis=0)
-        return Memory(keys, values, sizes, mask if lengths.min() < lengths.max() else None)
+        is_real = np.arange(lengths.max()) < lengths[:, None, None, None]
+        mask = None if is_real.all() else backend.beside(is_real, keys.data)
+        return Memory(keys, values, F.concat([memory.sizes for memory in each], axis=0), mask)
 
     def candidates(self, outputs: Outputs) -> tuple[Variable, Variable]:
         scale = F.concat([outputs.sizes, outputs.sizes], axis=1)[:, None]

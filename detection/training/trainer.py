@@ -73,7 +73,6 @@ class Trainer:
         self.schedule.add_time(spent + now() - start)
         self.state = state.State(self.schedule, {s: state.fingerprint(dataset.split(s)) for s in ("train", "val")})
         self.optimizer = recipe.optimizer(model)  # before any weights are loaded, since it may change the new ones
-        self.optimizer.hooks.insert(0, lambda _: self.read_losses())
         self.unread: tuple[list[str], Any] | None = None  # the names and the values of a step's loss terms
         self.peak_lr, self.recent = settings.lr or self.optimizer.lr, deque[float](maxlen=20)  # the latest losses
         self.views: Views | None = None  # with their kept features
@@ -88,6 +87,8 @@ class Trainer:
                 held.callback(self.folder.release)
                 self.folder.claim()
             held.enter_context(using_config("tf32", self.settings.tf32 or Config.tf32))
+            self.optimizer.hooks.insert(0, before_update := lambda _: self.read_losses())
+            held.callback(self.optimizer.hooks.remove, before_update)  # a cycle would keep the features in memory
             self.load_weights()
             self.meet()
             if self.leads:

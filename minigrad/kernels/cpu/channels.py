@@ -40,10 +40,11 @@ def dot(a: Array, b: Array) -> Array:
 def moments(x: Array) -> tuple[Array, Array]:
     """E[x²] - E[x]² saves a pass. It would lose a small variance to rounding, so such channels are done again."""
     count = x.size // x.shape[1]
-    mean = sums.total(_rows(x).reshape(count, -1), (0,)) / count
-    variance = dot(x, x) / count - mean * mean
+    pixels = _rows(x).reshape(count, -1)
+    mean = sums.total(pixels, (0,)) / count
+    variance = dot(pixels, pixels) / count - mean * mean
     if (again := ~(mean * mean < FAR_FROM_ZERO**2 * variance)).any():
-        deviation = _rows(x).reshape(count, -1)[:, again] - mean[again]
+        deviation = pixels[:, again] - mean[again]
         variance[again] = dot(deviation, deviation) / count
     return mean, variance
 

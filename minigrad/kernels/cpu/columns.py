@@ -27,7 +27,8 @@ def output(x: np.ndarray, w: np.ndarray, b: np.ndarray | None, window: Window, f
 
     def work(rows: slice) -> None:
         panels.multiply(_matrix(patches[rows])[None], filters[None, None], y[rows].reshape(1, -1, len(w)))
-        Finish(shift=b).apply(y, rows)
+        if b is not None:
+            y[rows] += b
         finish.apply(y, rows)
 
     threads.run(work, _strips(y.shape, len(filters)))
